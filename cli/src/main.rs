@@ -1,0 +1,3 @@
+//! The `hubsim` command.
+
+fn main() {}

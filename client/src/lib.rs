@@ -1,0 +1,1 @@
+//! An Azure Event Hubs client.
