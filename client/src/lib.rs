@@ -1,1 +1,43 @@
-//! An Azure Event Hubs client.
+//! A client for Azure Event Hubs and its emulators.
+//!
+//! - [`Producer`] sends, and [`BufferedProducer`] makes its batches.
+//! - [`Consumer`] reads one partition, or all of them merged.
+//! - [`Processor`] shares a hub's partitions among instances, and resumes from checkpoints.
+//! - [`MemoryStore`], [`SledStore`], [`BlobStore`] and [`TableStore`] keep checkpoints and ownership.
+
+mod amqp;
+mod connection_string;
+mod consumer;
+mod context;
+mod credential;
+mod error;
+mod event;
+mod options;
+mod position;
+mod processor;
+mod producer;
+pub mod quirks;
+mod store;
+mod time;
+mod tls;
+
+pub use amqp::{HubProperties, PartitionProperties};
+/// For implementing [`TokenProvider`], [`CheckpointStore`] and [`OwnershipStore`].
+pub use async_trait::async_trait;
+pub use connection_string::ConnectionString;
+pub use consumer::{Consumer, DEFAULT_CONSUMER_GROUP, Events, ReadOptions};
+pub use context::PartitionContext;
+pub use credential::{AccessToken, TokenProvider};
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, LastEnqueued, PropertyValue, ReceivedEvent};
+pub use options::{ClientOptions, RetryOptions};
+pub use position::EventPosition;
+pub use processor::{
+    CloseReason, EventHandler, HandlerError, Operation, Processor, ProcessorBuilder, ProcessorError, Strategy,
+};
+pub use producer::{BufferOptions, BufferedProducer, EventBatch, Idempotence, Producer, Receipt, Route};
+pub use quirks::Generation;
+pub use store::{
+    BlobCondition, BlobStore, Checkpoint, CheckpointStore, Checkpoints, MemoryStore, Ownership,
+    OwnershipStore, SledStore, StoreScope, StoredBlob, TableStore,
+};

@@ -1,0 +1,147 @@
+//! Send and receive links. Each has a session of its own, so that one link's failure leaves the rest.
+
+use fe2o3_amqp::link::{CreditMode, RecvError};
+use fe2o3_amqp::session::SessionHandle;
+use fe2o3_amqp::types::definitions::{Fields, SenderSettleMode};
+use fe2o3_amqp::types::messaging::{Body, Source};
+use fe2o3_amqp::types::primitives::{Symbol, Value};
+use fe2o3_amqp::{Receiver, Sender};
+use futures_util::FutureExt as _;
+use serde_amqp::described::Described;
+use serde_amqp::descriptor::Descriptor;
+
+use super::encode::{Envelope, PRODUCER_ID, PRODUCER_LEVEL, PRODUCER_NUMBER, Stamp};
+use super::{Connector, GEO_REPLICATION, decode, errors, unique_name};
+use crate::{Error, ErrorKind, EventPosition, Idempotence, ReadOptions, ReceivedEvent, Result};
+
+const SELECTOR: &str = "apache.org:selector-filter:string";
+/// The Standard tier's limit, for a service that names none.
+const DEFAULT_MAX_SIZE: usize = 1024 * 1024;
+
+pub(crate) struct SendLink {
+    sender: Sender,
+    session: SessionHandle<()>,
+}
+
+impl SendLink {
+    pub async fn attach(
+        connector: &Connector,
+        partition: Option<&str>,
+        idempotence: Option<Idempotence>,
+    ) -> Result<Self> {
+        let hub = &connector.options.hub;
+        let address = partition.map_or_else(|| hub.clone(), |id| format!("{hub}/Partitions/{id}"));
+        let mut builder = Sender::builder()
+            .name(unique_name())
+            .source(connector.identifier.as_str())
+            .target(address)
+            .verify_incoming_source(false)
+            .verify_incoming_target(false);
+        if connector.options.quirks.capability {
+            builder = builder.add_desired_capabilities(GEO_REPLICATION);
+        }
+        if let Some(idempotence) = idempotence {
+            builder =
+                builder.add_desired_capabilities("com.microsoft:idempotent-producer").properties(fields([
+                    (PRODUCER_ID, idempotence.producer_id.map(Value::Long)),
+                    (PRODUCER_LEVEL, idempotence.owner_level.map(Value::Short)),
+                ]));
+        }
+        let mut session = connector.session(hub).await?;
+        let sender = builder.attach(&mut session).await.map_err(errors::attach_sender)?;
+        Ok(Self { sender, session })
+    }
+
+    pub fn max_size(&self) -> usize {
+        self.sender.max_message_size().and_then(|size| size.try_into().ok()).unwrap_or(DEFAULT_MAX_SIZE)
+    }
+
+    /// The last stamp that the service has stored from this idempotent producer.
+    pub fn last_stamp(&self) -> Result<Stamp> {
+        let read = |properties: &Option<Fields>| {
+            let number = |name: &str| decode::integer(properties.as_ref()?.get(&Symbol::from(name))?);
+            Some(Stamp {
+                producer_id: number(PRODUCER_ID)?,
+                owner_level: number(PRODUCER_LEVEL)?.try_into().ok()?,
+                number: number(PRODUCER_NUMBER)?.try_into().ok()?,
+            })
+        };
+        let refused = || Error::new(ErrorKind::NotAllowed, "the service does not offer idempotent sending");
+        self.sender.properties(read).ok_or_else(refused)
+    }
+
+    /// Why the link has ended, if it has. It must not be used after that.
+    pub fn ended(&mut self) -> Option<Error> {
+        let detached = tokio::task::unconstrained(self.sender.on_detach()).now_or_never().map(errors::detach);
+        detached.or_else(|| {
+            self.session.is_ended().then(|| Error::new(ErrorKind::Connection, "the link was lost"))
+        })
+    }
+
+    /// Queues the frames, and returns the wait for the outcome. Dropping this call part of the way
+    /// through leaves half a delivery on the link.
+    pub async fn start(&mut self, envelope: &Envelope) -> Result<impl Future<Output = Result<()>> + use<>> {
+        let outcome = self.sender.send_batchable_ref(&envelope.sendable).await.map_err(errors::send)?;
+        Ok(outcome.map(errors::outcome))
+    }
+}
+
+pub(crate) struct ReceiveLink {
+    receiver: Receiver,
+    _session: SessionHandle<()>,
+}
+
+impl ReceiveLink {
+    pub async fn attach(
+        connector: &Connector,
+        group: &str,
+        partition: &str,
+        position: &EventPosition,
+        options: &ReadOptions,
+    ) -> Result<Self> {
+        let filter =
+            Described { descriptor: Descriptor::Name(SELECTOR.into()), value: position.filter()?.into() };
+        let group_path = format!("{}/ConsumerGroups/{group}", connector.options.hub);
+        let source = Source::builder().address(format!("{group_path}/Partitions/{partition}"));
+        let mut builder = Receiver::builder()
+            .name(unique_name())
+            .source(source.add_to_filter(SELECTOR, filter).build())
+            .target(connector.identifier.as_str())
+            .verify_incoming_source(false)
+            .verify_incoming_target(false)
+            .sender_settle_mode(SenderSettleMode::Settled)
+            // Credit is renewed only as events are taken, which is what bounds memory.
+            .credit_mode(CreditMode::Auto(options.prefetch))
+            .auto_accept(true)
+            .properties(fields([
+                ("com.microsoft:receiver-name", Some(connector.identifier.as_str().into())),
+                ("com.microsoft:epoch", options.owner_level.map(Value::Long)),
+            ]));
+        if connector.options.quirks.capability {
+            builder = builder.add_desired_capabilities(GEO_REPLICATION);
+        }
+        if options.track_last_enqueued {
+            builder = builder.add_desired_capabilities("com.microsoft:enable-receiver-runtime-metric");
+        }
+        let mut session = connector.session(&group_path).await?;
+        let receiver = builder.attach(&mut session).await.map_err(errors::attach_receiver)?;
+        Ok(Self { receiver, _session: session })
+    }
+
+    /// The outer error ends the link. The inner one is a single event that cannot be decoded.
+    pub async fn receive(&mut self) -> Result<Result<ReceivedEvent>> {
+        match self.receiver.recv::<Body<Value>>().await {
+            Ok(delivery) => Ok(decode::event(delivery.into_message())),
+            Err(RecvError::MessageDecode(undecodable)) => {
+                // This returns its credit. If the link has failed, the next call says so.
+                let _ = self.receiver.accept(undecodable.info).await;
+                Ok(Err(Error::protocol(undecodable.source.to_string())))
+            }
+            Err(error) => Err(errors::receive(error)),
+        }
+    }
+}
+
+fn fields<const N: usize>(pairs: [(&str, Option<Value>); N]) -> Fields {
+    pairs.into_iter().filter_map(|(name, value)| Some((Symbol::from(name), value?))).collect()
+}

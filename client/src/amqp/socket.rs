@@ -1,0 +1,125 @@
+//! Dialling, and a socket that can be cut from outside.
+//!
+//! `fe2o3-amqp` owns the socket in a task of its own, and waits for the peer's answer when told to
+//! close. A dead region never answers, so the only way to end that task is to fail its socket.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+use std::{fmt, io};
+
+use futures_util::task::AtomicWaker;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::connection_string::Endpoint;
+use crate::{Error, ErrorKind, Result};
+
+/// The frame reader asks for 8 KiB at a time; this makes one system call serve many events.
+const READ_BUFFER: usize = 128 * 1024;
+
+trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+pub(super) struct Socket {
+    io: Box<dyn Io>,
+    state: Arc<State>,
+}
+
+#[derive(Default)]
+struct State {
+    cut: AtomicBool,
+    waker: AtomicWaker,
+}
+
+/// Cuts its socket when told to, or when dropped.
+pub(super) struct Cutter(Arc<State>);
+
+impl Cutter {
+    pub fn cut(&self) {
+        self.0.cut.store(true, Ordering::SeqCst);
+        self.0.waker.wake();
+    }
+
+    /// Also true once the socket has been dropped.
+    pub fn is_cut(&self) -> bool {
+        self.0.cut.load(Ordering::SeqCst)
+    }
+}
+
+impl Drop for Cutter {
+    fn drop(&mut self) {
+        self.cut();
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.state.cut.store(true, Ordering::SeqCst);
+    }
+}
+
+pub(super) async fn dial(endpoint: &Endpoint, tls: Option<&TlsConnector>) -> Result<(Socket, Cutter)> {
+    let failed = |error: io::Error| {
+        let refused_certificate = error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>());
+        let kind = if refused_certificate { ErrorKind::Tls } else { ErrorKind::Connection };
+        let layer = if tls.is_some() { " with TLS" } else { "" };
+        Error::new(kind, format!("cannot connect to {}:{}{layer}: {error}", endpoint.host, endpoint.port()))
+    };
+    let tcp = TcpStream::connect((endpoint.bare_host(), endpoint.port())).await.map_err(failed)?;
+    tcp.set_nodelay(true).map_err(failed)?;
+    let tcp = BufReader::with_capacity(READ_BUFFER, tcp);
+    let io: Box<dyn Io> = match tls {
+        Some(tls) => {
+            let name = ServerName::try_from(endpoint.bare_host().to_owned())
+                .map_err(|error| Error::new(ErrorKind::Tls, format!("{}: {error}", endpoint.host)))?;
+            Box::new(tls.connect(name, tcp).await.map_err(failed)?)
+        }
+        None => Box::new(tcp),
+    };
+    let state = Arc::<State>::default();
+    Ok((Socket { io, state: state.clone() }, Cutter(state)))
+}
+
+impl Socket {
+    fn unless_cut<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(Pin<&mut dyn Io>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        self.state.waker.register(cx.waker());
+        if self.state.cut.load(Ordering::SeqCst) {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
+        poll(Pin::new(&mut *self.io), cx)
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().unless_cut(cx, |io, cx| io.poll_read(cx, buf))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.get_mut().unless_cut(cx, |io, cx| io.poll_write(cx, buf))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().unless_cut(cx, |io, cx| io.poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().unless_cut(cx, |io, cx| io.poll_shutdown(cx))
+    }
+}
+
+impl fmt::Debug for Socket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Socket")
+    }
+}

@@ -1,0 +1,199 @@
+//! What every client needs to know: where the hub is, who we are, and how hard to try.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::connection_string::{Endpoint, malformed};
+use crate::credential::Credential;
+use crate::quirks::Quirks;
+use crate::{ConnectionString, Error, Result, TokenProvider};
+
+/// The settings that producers, consumers and processors share.
+///
+/// ```
+/// use hubsim_client::{ClientOptions, Generation};
+///
+/// let text = "Endpoint=sb://localhost;SharedAccessKeyName=me;SharedAccessKey=k;EntityPath=orders";
+/// let options = ClientOptions::new(text, "")?.identifier("billing-1").generation(Generation::Legacy);
+/// assert_eq!(options.hub(), "orders");
+/// assert!(ClientOptions::new(text, "refunds").is_err());
+/// # Ok::<(), hubsim_client::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct ClientOptions {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) credential: Credential,
+    pub(crate) hub: String,
+    pub(crate) identifier: Option<String>,
+    pub(crate) retry: RetryOptions,
+    pub(crate) quirks: Quirks,
+    pub(crate) trusted_pem: Option<Arc<[u8]>>,
+}
+
+impl ClientOptions {
+    /// From a connection string. `hub` may be empty if the string has an `EntityPath`, and must
+    /// otherwise agree with it.
+    pub fn new(connection_string: impl AsRef<str>, hub: impl AsRef<str>) -> Result<Self> {
+        let parsed: ConnectionString = connection_string.as_ref().parse()?;
+        let hub = match (hub.as_ref(), parsed.entity_path()) {
+            ("", None) => return Err(malformed("has no EntityPath, and no hub name was given")),
+            ("", Some(path)) => path,
+            // The path is not quoted: with a ';' missing after it, it would hold the key.
+            (hub, Some(path)) if !hub.eq_ignore_ascii_case(path) => {
+                return Err(malformed(format!("has an EntityPath that is not the hub asked for, '{hub}'")));
+            }
+            (hub, _) => hub,
+        };
+        let hub = hub.to_owned();
+        Self::assemble(parsed.endpoint, parsed.credential, hub)
+    }
+
+    /// From a host name, with an optional port, and a source of tokens. It connects with TLS.
+    pub fn with_token_provider(host: &str, hub: &str, provider: impl TokenProvider) -> Result<Self> {
+        let endpoint = Endpoint::parse(host, true)
+            .map_err(|_| Error::invalid("the host is not a host name with an optional port"))?;
+        Self::assemble(endpoint, Credential::Provider(Arc::new(provider)), hub.to_owned())
+    }
+
+    fn assemble(endpoint: Endpoint, credential: Credential, hub: String) -> Result<Self> {
+        if hub.is_empty() || hub.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control()) {
+            return Err(Error::invalid("the hub name or EntityPath is empty, or holds a space or '='"));
+        }
+        Ok(Self {
+            endpoint,
+            credential,
+            hub,
+            identifier: None,
+            retry: RetryOptions::default(),
+            quirks: Quirks::default(),
+            trusted_pem: None,
+        })
+    }
+
+    /// The hub's name.
+    pub fn hub(&self) -> &str {
+        &self.hub
+    }
+
+    /// Names this instance in the service's errors, and as a processor's owner id. Without one, each
+    /// client makes a unique one.
+    #[must_use]
+    pub fn identifier(mut self, identifier: impl Into<String>) -> Self {
+        self.identifier = Some(identifier.into()).filter(|identifier| !identifier.is_empty());
+        self
+    }
+
+    /// How transient errors are retried.
+    #[must_use]
+    pub fn retry(mut self, retry: RetryOptions) -> Self {
+        self.retry = retry;
+        self
+    }
+
+    /// Behaves as a [`Generation`](crate::Generation) of the official libraries, or as any set of [`Quirks`].
+    #[must_use]
+    pub fn generation(mut self, generation: impl Into<Quirks>) -> Self {
+        self.quirks = generation.into();
+        self
+    }
+
+    /// Trusts the certificates in this PEM text, as well as the system's.
+    #[must_use]
+    pub fn trust_pem(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.trusted_pem = Some(pem.as_ref().into());
+        self
+    }
+
+    /// Connects without TLS, as `UseDevelopmentEmulator=true` does. Tokens then travel in the clear.
+    #[must_use]
+    pub fn without_tls(mut self) -> Self {
+        self.endpoint.tls = false;
+        self
+    }
+}
+
+impl fmt::Debug for ClientOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientOptions")
+            .field("endpoint", &self.endpoint)
+            .field("hub", &self.hub)
+            .field("identifier", &self.identifier)
+            .field("retry", &self.retry)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Exponential back-off with jitter. The default is 8 retries, from 200 ms up to 10 s apart, of
+/// attempts that may each take 30 s.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RetryOptions {
+    pub(crate) max_retries: u32,
+    first_delay: Duration,
+    max_delay: Duration,
+    pub(crate) attempt_timeout: Duration,
+}
+
+impl Default for RetryOptions {
+    fn default() -> Self {
+        Self {
+            max_retries: 8,
+            first_delay: Duration::from_millis(200),
+            max_delay: Duration::from_secs(10),
+            attempt_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+impl RetryOptions {
+    /// How many times to try again after the first failure.
+    #[must_use]
+    pub fn max_retries(mut self, retries: u32) -> Self {
+        self.max_retries = retries;
+        self
+    }
+
+    /// The first delay, which doubles up to `max`. Each delay is cut by up to a quarter, at random.
+    #[must_use]
+    pub fn delay(mut self, first: Duration, max: Duration) -> Self {
+        (self.first_delay, self.max_delay) = (first, max.max(first));
+        self
+    }
+
+    /// How long one attempt may take. A connection that is silent for twice this long is rebuilt.
+    #[must_use]
+    pub fn attempt_timeout(mut self, timeout: Duration) -> Self {
+        self.attempt_timeout = timeout;
+        self
+    }
+
+    /// The pause after `failures` earlier pauses.
+    pub(crate) fn pause(&self, failures: u32) -> Duration {
+        let full = self.first_delay.saturating_mul(1 << failures.min(20)).min(self.max_delay);
+        full - (full / 4).mul_f64(rand::random())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_up_to_the_cap_with_jitter() {
+        let retry = RetryOptions::default().delay(Duration::from_millis(100), Duration::from_secs(1));
+        for (failures, full) in [(0, 100), (1, 200), (3, 800), (4, 1000), (u32::MAX, 1000)] {
+            let pauses: Vec<_> = (0..50).map(|_| retry.pause(failures).as_micros()).collect();
+            assert!(pauses.iter().all(|pause| (full * 750..=full * 1000).contains(pause)));
+            assert!(pauses.iter().any(|pause| *pause != pauses[0]));
+        }
+    }
+
+    #[test]
+    fn a_key_run_into_the_entity_path_is_not_printed() {
+        let text = "Endpoint=sb://h;SharedAccessKeyName=a;SharedAccessKey=b;EntityPath=hub Key=s3cr3t";
+        for hub in ["", "hub"] {
+            let message = ClientOptions::new(text, hub).unwrap_err().to_string();
+            assert!(message.contains("EntityPath") && !message.contains("s3cr3t"), "{message}");
+        }
+    }
+}

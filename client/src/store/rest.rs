@@ -1,0 +1,297 @@
+//! Signed requests to Azure Storage's Blob and Table services.
+//!
+//! Microsoft's current storage crates take only Entra tokens, and so cannot use an account key, which
+//! is what local emulators and most connection strings offer.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write as _};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use bytes::Bytes;
+use http_body_util::{BodyExt as _, Full, Limited};
+use hyper::{HeaderMap, Method, StatusCode, Uri};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+
+use crate::connection_string::{Parts, malformed};
+use crate::credential::{escape, sign};
+use crate::{Error, ErrorKind, Result, TokenProvider, tls};
+
+const API_VERSION: &str = "2020-12-06";
+const STORAGE_SCOPE: &str = "https://storage.azure.com/.default";
+const TIMEOUT: Duration = Duration::from_secs(20);
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(400)];
+/// Many times a full page of any listing.
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+// The account that Microsoft publishes for local emulators.
+const DEVELOPMENT_ACCOUNT: &str = "devstoreaccount1";
+const DEVELOPMENT_KEY: &str =
+    "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Service {
+    Blob,
+    Table,
+}
+
+#[derive(Clone)]
+enum Auth {
+    Key { account: String, key: Vec<u8> },
+    Signature(String),
+    Token(Arc<dyn TokenProvider>),
+}
+
+#[derive(Clone)]
+pub(super) struct Account {
+    service: Service,
+    origin: String,
+    /// Empty on Azure, and `/<account>` on an emulator.
+    base_path: String,
+    auth: Auth,
+    http: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+}
+
+pub(super) struct Request {
+    method: Method,
+    /// Already percent-encoded.
+    path: String,
+    query: BTreeMap<&'static str, String>,
+    headers: BTreeMap<String, String>,
+    body: Bytes,
+}
+
+pub(super) struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Request {
+    pub fn new(method: Method, path: String) -> Self {
+        Self { method, path, query: BTreeMap::new(), headers: BTreeMap::new(), body: Bytes::new() }
+    }
+
+    pub fn query(mut self, name: &'static str, value: &str) -> Self {
+        self.query.extend((!value.is_empty()).then(|| (name, value.to_owned())));
+        self
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.insert(name.to_ascii_lowercase(), value.trim().to_owned());
+        self
+    }
+
+    pub fn json(mut self, body: &serde_json::Value) -> Self {
+        self.body = body.to_string().into();
+        self.header("content-type", "application/json")
+    }
+
+    /// A conditional write that is repeated would seem to have lost to itself.
+    fn can_repeat(&self) -> bool {
+        self.method != Method::POST && !self.headers.keys().any(|name| name.starts_with("if-"))
+    }
+}
+
+impl Account {
+    pub fn from_connection_string(text: &str, service: Service) -> Result<Self> {
+        let parts = Parts::split(text)?;
+        let (endpoint_name, label, development_port) = match service {
+            Service::Blob => ("BlobEndpoint", "blob", 10000),
+            Service::Table => ("TableEndpoint", "table", 10002),
+        };
+        if parts.flag("UseDevelopmentStorage")? {
+            let url = format!("http://127.0.0.1:{development_port}/{DEVELOPMENT_ACCOUNT}");
+            return Self::new(service, &url, Auth::key(DEVELOPMENT_ACCOUNT, DEVELOPMENT_KEY)?);
+        }
+        if parts.get("Endpoint")?.is_some() {
+            return Err(malformed("is one for Event Hubs, and not for a storage account"));
+        }
+        let auth = match (parts.get("AccountKey")?, parts.get("SharedAccessSignature")?) {
+            (Some(_), Some(_)) => {
+                return Err(malformed("has both AccountKey and SharedAccessSignature; keep one"));
+            }
+            (Some(key), None) => Auth::key(parts.require("AccountName")?, key)?,
+            (None, Some(signature)) => Auth::Signature(signature.trim_start_matches('?').to_owned()),
+            (None, None) => return Err(malformed("has no AccountKey or SharedAccessSignature")),
+        };
+        let url = match (parts.get(endpoint_name)?, parts.get("AccountName")?) {
+            (Some(url), _) => url.to_owned(),
+            (None, Some(account)) if account != DEVELOPMENT_ACCOUNT => {
+                let scheme = parts.get("DefaultEndpointsProtocol")?.unwrap_or("https");
+                let suffix = parts.get("EndpointSuffix")?.unwrap_or("core.windows.net");
+                format!("{scheme}://{account}.{label}.{suffix}")
+            }
+            (None, _) => return Err(malformed(format!("has no {endpoint_name}"))),
+        };
+        Self::new(service, &url, auth)
+    }
+
+    pub fn with_token_provider(url: &str, service: Service, provider: impl TokenProvider) -> Result<Self> {
+        Self::new(service, url, Auth::Token(Arc::new(provider)))
+    }
+
+    fn new(service: Service, url: &str, auth: Auth) -> Result<Self> {
+        let invalid = || {
+            let message = format!("the {service:?} endpoint is not an http or https URL without a query");
+            Error::new(ErrorKind::ConnectionString, message)
+        };
+        let url = url.parse::<Uri>().ok().filter(|url| url.query().is_none()).ok_or_else(invalid)?;
+        let (Some(scheme @ ("http" | "https")), Some(authority)) = (url.scheme_str(), url.authority()) else {
+            return Err(invalid());
+        };
+        let roots = if scheme == "https" { tls::roots(None)? } else { rustls::RootCertStore::empty() };
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let secure = HttpsConnectorBuilder::new().with_tls_config(tls::config(roots)?).https_or_http();
+        Ok(Self {
+            service,
+            origin: format!("{scheme}://{authority}"),
+            base_path: url.path().trim_end_matches('/').to_owned(),
+            auth,
+            http: Client::builder(TokioExecutor::new()).build(secure.enable_http1().wrap_connector(tcp)),
+        })
+    }
+
+    /// Returns any answer, whatever its status.
+    pub async fn send(&self, request: Request) -> Result<Response> {
+        let delays = if request.can_repeat() { &RETRY_DELAYS[..] } else { &[] };
+        for delay in delays {
+            match self.send_once(&request).await {
+                Ok(response) if response.status.is_server_error() => {}
+                Err(error) if error.kind() == ErrorKind::Store => {}
+                done => return done,
+            }
+            tokio::time::sleep(*delay).await;
+        }
+        self.send_once(&request).await
+    }
+
+    async fn send_once(&self, request: &Request) -> Result<Response> {
+        let exchange = async {
+            let outgoing = self.build(request).await?;
+            let response = self.http.request(outgoing).await.map_err(|error| self.unreachable(&error))?;
+            let (head, body) = response.into_parts();
+            let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await;
+            let body = body.map_err(|error| self.unreachable(&*error))?.to_bytes();
+            Ok(Response { status: head.status, headers: head.headers, body })
+        };
+        let silent =
+            |_| Error::new(ErrorKind::Timeout, format!("no answer from {} within {TIMEOUT:?}", self.origin));
+        tokio::time::timeout(TIMEOUT, exchange).await.map_err(silent)?
+    }
+
+    fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        Error::new(ErrorKind::Store, format!("cannot reach the storage account at {}: {cause}", self.origin))
+    }
+
+    async fn build(&self, request: &Request) -> Result<hyper::Request<Full<Bytes>>> {
+        let path = format!("{}/{}", self.base_path, request.path);
+        let mut query: Vec<_> =
+            request.query.iter().map(|(name, text)| format!("{name}={}", escape(text))).collect();
+        let mut headers = request.headers.clone();
+        headers.insert("x-ms-date".into(), httpdate::fmt_http_date(SystemTime::now()));
+        headers.insert("x-ms-version".into(), API_VERSION.into());
+        match &self.auth {
+            Auth::Key { account, key } => {
+                let signature =
+                    sign(key, &self.text_to_sign(request, &headers, &format!("/{account}{path}")));
+                headers.insert("authorization".into(), format!("SharedKey {account}:{signature}"));
+            }
+            Auth::Signature(signature) => query.push(signature.clone()),
+            Auth::Token(provider) => {
+                let token = provider.token(STORAGE_SCOPE).await?;
+                headers.insert("authorization".into(), format!("Bearer {}", token.text));
+            }
+        }
+        let separator = if query.is_empty() { "" } else { "?" };
+        let mut builder = hyper::Request::builder().method(&request.method).uri(format!(
+            "{}{path}{separator}{}",
+            self.origin,
+            query.join("&")
+        ));
+        if request.method != Method::GET {
+            builder = builder.header("content-length", request.body.len());
+        }
+        for (name, value) in &headers {
+            if !value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+                return Err(Error::invalid(format!("the value of {name} must be printable ASCII")));
+            }
+            builder = builder.header(name, value);
+        }
+        let invalid = |error| Error::invalid(format!("cannot make a storage request: {error}"));
+        builder.body(Full::new(request.body.clone())).map_err(invalid)
+    }
+
+    fn text_to_sign(&self, request: &Request, headers: &BTreeMap<String, String>, resource: &str) -> String {
+        let header = |name: &str| headers.get(name).map_or("", String::as_str);
+        let method = &request.method;
+        if self.service == Service::Table {
+            return format!("{method}\n\n{}\n{}\n{resource}", header("content-type"), header("x-ms-date"));
+        }
+        // Our Blob requests have no body, so most of the standard headers' lines are empty.
+        let mut text =
+            format!("{method}\n\n\n\n\n\n\n\n{}\n{}\n\n\n", header("if-match"), header("if-none-match"));
+        for (name, value) in headers.iter().filter(|(name, _)| name.starts_with("x-ms-")) {
+            let _ = writeln!(text, "{name}:{value}");
+        }
+        text.push_str(resource);
+        for (name, value) in &request.query {
+            let _ = write!(text, "\n{name}:{value}");
+        }
+        text
+    }
+}
+
+impl Auth {
+    fn key(account: &str, key: &str) -> Result<Self> {
+        let key =
+            BASE64_STANDARD.decode(key).map_err(|_| malformed("has an AccountKey that is not Base64"))?;
+        Ok(Self::Key { account: account.to_owned(), key })
+    }
+}
+
+impl fmt::Debug for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.origin, self.base_path)
+    }
+}
+
+impl Response {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    /// Azure's name for the error. The Table service may give it only in the body.
+    pub fn code(&self) -> String {
+        let in_body = || {
+            let body: serde_json::Value = serde_json::from_slice(&self.body).ok()?;
+            body["odata.error"]["code"].as_str().map(str::to_owned)
+        };
+        match self.header("x-ms-error-code") {
+            "" if !self.status.is_success() => in_body().unwrap_or_default(),
+            code => code.to_owned(),
+        }
+    }
+
+    /// The body is left out of the error: after a failed authentication it quotes the signature.
+    pub fn success(self, doing: impl fmt::Display) -> Result<Self> {
+        let kind = match self.status.as_u16() {
+            200..=299 => return Ok(self),
+            400 => ErrorKind::InvalidArgument,
+            401 | 403 => ErrorKind::Unauthorized,
+            404 => ErrorKind::NotFound,
+            _ => ErrorKind::Store,
+        };
+        let error = Error::new(kind, format!("cannot {doing}: {}", self.status));
+        Err(match self.code() {
+            code if code.is_empty() => error,
+            code => error.with_condition(code),
+        })
+    }
+}
