@@ -4,6 +4,8 @@ mod balance;
 mod coordinator;
 mod handler;
 mod partition;
+#[cfg(test)]
+mod simulation;
 
 use std::collections::HashMap;
 use std::fmt;

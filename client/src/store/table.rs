@@ -8,12 +8,18 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::rest::{Account, Request, Service};
-use super::{Checkpoint, CheckpointStore, Checkpoints, OWNER_ID, Ownership, OwnershipStore, StoreScope};
+use super::{
+    Checkpoint, CheckpointStore, Checkpoints, ENQUEUED_TIME, OFFSET, OWNER_ID, Ownership, OwnershipStore,
+    SEGMENT, StoreScope,
+};
 use crate::credential::escape;
 use crate::{Error, Result, TokenProvider};
 
 const CHECKPOINT: &str = "Checkpoint";
 const OWNERSHIP: &str = "Ownership";
+/// The JavaScript store merges its writes, so our segment and time outlive the offset they were written
+/// with. This column repeats that offset, to show when they have.
+const WRITTEN_WITH: &str = "writtenwithoffset";
 
 /// Checkpoints and ownership in an Azure table, which the official JavaScript processor can share.
 /// As in that one, the case of the namespace, hub and group matters.
@@ -128,7 +134,11 @@ impl CheckpointStore for TableStore {
     async fn list_checkpoints(&self, scope: &StoreScope) -> Result<Checkpoints> {
         let parse = |row: Row| {
             let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let metadata = row.columns.into_iter().map(|(name, value)| (name, text(value))).collect();
+            let mut metadata: BTreeMap<_, _> =
+                row.columns.into_iter().map(|(name, value)| (name, text(value))).collect();
+            if metadata.get(WRITTEN_WITH).is_some_and(|offset| Some(offset) != metadata.get(OFFSET)) {
+                metadata.retain(|name, _| name != SEGMENT && name != ENQUEUED_TIME);
+            }
             (row.partition_id.clone(), Checkpoint::from_metadata(&row.partition_id, &metadata))
         };
         Ok(self.rows(partition_key(scope, CHECKPOINT)).await?.into_iter().map(parse).collect())
@@ -136,8 +146,11 @@ impl CheckpointStore for TableStore {
 
     async fn write_checkpoint(&self, scope: &StoreScope, checkpoint: &Checkpoint) -> Result<()> {
         let key = partition_key(scope, CHECKPOINT);
-        let response =
-            self.account.send(self.replace(&key, &checkpoint.partition_id, checkpoint.to_metadata()));
+        let mut columns = checkpoint.to_metadata();
+        if checkpoint.segment.is_some() || checkpoint.enqueued_time.is_some() {
+            columns.extend(checkpoint.offset.clone().map(|offset| (WRITTEN_WITH.to_owned(), offset)));
+        }
+        let response = self.account.send(self.replace(&key, &checkpoint.partition_id, columns));
         response.await?.success(format_args!("write a checkpoint to the table '{}'", self.table)).map(drop)
     }
 }
