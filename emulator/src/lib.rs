@@ -1,1 +1,32 @@
-//! A local Azure Event Hubs emulator.
+//! A local Azure Event Hubs emulator, as a library for tests.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use hubsim_emulator::{Emulator, Promotion};
+//!
+//! let emulator = Emulator::builder().hub("orders", 4).regions(["east", "west"]).start().await?;
+//! println!("point any Event Hubs SDK at {}", emulator.connection_string());
+//! let failover = emulator.admin().failover("west", Promotion::Forced).await?;
+//! assert_eq!(failover.lost_events(), 0);
+//! # Ok(()) }
+//! ```
+
+mod admin;
+mod amqp;
+mod api;
+mod broker;
+mod codec;
+mod config;
+mod emulator;
+mod http;
+mod listen;
+mod model;
+mod store;
+#[cfg(test)]
+mod testing;
+
+pub use admin::{Admin, AdminError};
+pub use api::*;
+pub use config::{Builder, ConfigError, Listener, Port};
+pub use emulator::{Emulator, StartError};
+pub use model::hash::PartitionHash;

@@ -1,0 +1,118 @@
+//! `hubsim hub`.
+
+use std::time::Duration;
+
+use hubsim_emulator::{HubChange, HubInfo, NewHub, ReaderInfo};
+
+use super::Common;
+use crate::failure::Failure;
+use crate::output::{count, duration, or_dash, table};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a hub
+    Create {
+        name: String,
+        /// 1 to 1024
+        #[arg(long, default_value_t = 4)]
+        partitions: u32,
+        /// A consumer group besides $Default; repeatable
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        group: Vec<String>,
+        /// How long events are kept [default: 7days]
+        #[arg(long, value_parser = humantime::parse_duration)]
+        retention: Option<Duration>,
+    },
+    /// List the hubs
+    List,
+    /// Show a hub's partitions and who is reading them
+    Show { name: String },
+    /// Add partitions, or change the retention
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Update {
+        name: String,
+        /// The new count, which can only go up
+        #[arg(long, group = "change")]
+        partitions: Option<u32>,
+        /// How long events are kept, such as 90s or 2h
+        #[arg(long, group = "change", value_parser = humantime::parse_duration)]
+        retention: Option<Duration>,
+    },
+    /// Remove every event; sequence numbers and offsets go on from where they were
+    Purge { name: String },
+    /// Delete a hub and its events
+    Delete { name: String },
+}
+
+pub async fn run(command: Command, common: &Common) -> Result<(), Failure> {
+    let admin = common.admin()?;
+    match command {
+        Command::Create { name, partitions, group, retention } => {
+            let mut hub = NewHub::new(name, partitions);
+            (hub.groups, hub.retention) = (group, retention);
+            common.show(&admin.create_hub(hub).await?, |hub| format!("Made {}", headline(hub)))
+        }
+        Command::List => common.show(&admin.hubs().await?, |hubs| {
+            let rows = hubs.iter().map(|hub| {
+                [
+                    hub.name.clone(),
+                    hub.partitions.len().to_string(),
+                    hub.events().to_string(),
+                    duration(hub.retention),
+                    hub.groups.join(", "),
+                ]
+            });
+            table(["HUB", "PARTITIONS", "EVENTS", "RETENTION", "GROUPS"], rows)
+        }),
+        Command::Show { name } => common.show(&admin.hub(&name).await?, describe),
+        Command::Update { name, partitions, retention } => {
+            let mut change = HubChange::default();
+            (change.partitions, change.retention) = (partitions, retention);
+            common.show(&admin.update_hub(&name, change).await?, headline)
+        }
+        Command::Purge { name } => {
+            common.show(&admin.purge_hub(&name).await?, |hub| format!("Purged '{}'.", hub.name))
+        }
+        Command::Delete { name } => {
+            admin.delete_hub(&name).await?;
+            common.show_deleted("hub", &name)
+        }
+    }
+}
+
+fn headline(hub: &HubInfo) -> String {
+    let (partitions, events) =
+        (count(hub.partitions.len() as u64, "partition"), count(hub.events(), "event"));
+    format!(
+        "'{}': {partitions}, {events}, retention {}, groups {}",
+        hub.name,
+        duration(hub.retention),
+        hub.groups.join(", ")
+    )
+}
+
+fn describe(hub: &HubInfo) -> String {
+    let reader = |reader: &ReaderInfo| {
+        format!("{}/{} at {}", reader.group, or_dash(reader.identifier.as_ref()), reader.next_sequence)
+    };
+    let rows = hub.partitions.iter().map(|partition| {
+        [
+            partition.id.to_string(),
+            partition.events.to_string(),
+            or_dash(partition.first_sequence),
+            or_dash(partition.last_sequence),
+            or_dash(partition.last_offset.as_ref()),
+            or_dash(partition.last_enqueued.map(humantime::format_rfc3339_seconds)),
+            partition.bytes.to_string(),
+            partition.readers.iter().map(reader).collect::<Vec<_>>().join(", "),
+        ]
+    });
+    format!(
+        "{}\n\n{}",
+        headline(hub),
+        table(
+            ["PARTITION", "EVENTS", "FIRST", "LAST", "LAST OFFSET", "LAST ENQUEUED", "BYTES", "READERS"],
+            rows
+        )
+    )
+}

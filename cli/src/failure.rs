@@ -1,0 +1,68 @@
+//! How a command ends badly, and the exit status that goes with it.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use hubsim_emulator::{AdminError, ConfigError, StartError};
+
+pub struct Failure {
+    status: u8,
+    /// `None` where the result that was printed already says it all.
+    message: Option<String>,
+}
+
+impl Failure {
+    /// A bad argument or file.
+    pub fn usage(message: impl Display) -> Self {
+        Self { status: 2, message: Some(message.to_string()) }
+    }
+
+    /// The request made sense, and was refused or could not be carried out.
+    pub fn refused(message: impl Display) -> Self {
+        Self { status: 1, message: Some(message.to_string()) }
+    }
+
+    pub fn report(self) -> ExitCode {
+        if let Some(message) = self.message {
+            let _ = writeln!(std::io::stderr(), "error: {message}");
+        }
+        ExitCode::from(self.status)
+    }
+}
+
+impl From<AdminError> for Failure {
+    fn from(error: AdminError) -> Self {
+        match error {
+            AdminError::Unreachable { .. } => {
+                Self::refused(format!("{error}\nStart one with 'hubsim', or point at it with --admin."))
+            }
+            AdminError::BadUrl(_) => Self::usage(error),
+            _ if error.code() == Some("invalid") => Self::usage(error),
+            _ => Self::refused(error),
+        }
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        if matches!(error, StartError::Invalid(_)) { Self::usage(error) } else { Self::refused(error) }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        // Whoever was reading, such as `head`, has had enough.
+        if error.kind() == std::io::ErrorKind::BrokenPipe {
+            Self { status: 0, message: None }
+        } else {
+            Self::refused(error)
+        }
+    }
+}

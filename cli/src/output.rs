@@ -1,0 +1,70 @@
+//! Printing results, for people or as JSON.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::commands::Common;
+use crate::failure::Failure;
+
+impl Common {
+    /// Prints `value` as JSON under `--json`, and otherwise what `for_people` makes of it.
+    pub fn show<T: Serialize, D: Display>(
+        &self,
+        value: &T,
+        for_people: impl FnOnce(&T) -> D,
+    ) -> Result<(), Failure> {
+        if self.json {
+            print(serde_json::to_string_pretty(value).map_err(Failure::refused)?)
+        } else {
+            print(for_people(value))
+        }
+    }
+
+    pub fn show_deleted(&self, kind: &str, name: &str) -> Result<(), Failure> {
+        self.show(&serde_json::json!({ "deleted": name }), |_| format!("Deleted the {kind} '{name}'."))
+    }
+}
+
+/// Unlike `println!`, this does not panic on a closed pipe.
+pub fn print(text: impl Display) -> Result<(), Failure> {
+    let mut out = std::io::stdout().lock();
+    writeln!(out, "{text}")?;
+    Ok(out.flush()?)
+}
+
+/// Progress and warnings.
+pub fn note(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{text}");
+}
+
+/// Columns, each as wide as its widest cell.
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<[String; N]> = std::iter::once(heading.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+pub fn duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+/// `1 event`, `2 events`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The word by which JSON, flags and files all know an enum's value.
+pub fn word(value: &impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}

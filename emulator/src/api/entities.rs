@@ -1,0 +1,200 @@
+//! Namespaces, hubs and consumer groups.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// The answer of `/health`, in the words of Microsoft's emulator.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Health {
+    /// `healthy` or `unhealthy`.
+    pub status: String,
+    /// A sentence for people.
+    pub message: String,
+}
+
+/// The body of every answer that is not a success.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Problem {
+    /// A stable word, such as `not-found`, `exists`, `invalid` or `conflict`.
+    pub code: String,
+    /// The cause, for people.
+    pub message: String,
+}
+
+/// A request that only names what to make.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Named {
+    pub name: String,
+}
+
+/// A namespace, and how to reach it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct NamespaceInfo {
+    /// Its name.
+    pub name: String,
+    /// Whether it is the one that clients reach when they name no other.
+    pub default: bool,
+    /// For the Event Hubs SDKs. Its key name is what selects the namespace.
+    pub connection_string: String,
+    /// The names of its hubs.
+    pub hubs: Vec<String>,
+    /// The time on its log's clock.
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = String, format = DateTime)]
+    pub clock: SystemTime,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ClockAdvance {
+    /// Such as `90s` or `2h`.
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = String)]
+    pub by: Duration,
+}
+
+/// A hub to make.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NewHub {
+    /// Its name.
+    pub name: String,
+    /// 1 to 1024; 4 if absent.
+    #[serde(default)]
+    pub partitions: Option<u32>,
+    /// Consumer groups besides `$Default`.
+    #[serde(default)]
+    pub groups: Vec<String>,
+    /// How long events are kept; 7 days if absent.
+    #[serde(default, with = "humantime_serde")]
+    #[schema(value_type = Option<String>)]
+    pub retention: Option<Duration>,
+}
+
+impl NewHub {
+    /// A hub with only the `$Default` group.
+    pub fn new(name: impl Into<String>, partitions: u32) -> Self {
+        Self { name: name.into(), partitions: Some(partitions), groups: Vec::new(), retention: None }
+    }
+
+    /// Adds a consumer group.
+    #[must_use]
+    pub fn group(mut self, name: impl Into<String>) -> Self {
+        self.groups.push(name.into());
+        self
+    }
+
+    /// Sets how long events are kept.
+    #[must_use]
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.retention = Some(retention);
+        self
+    }
+}
+
+/// A change to a hub. What is absent stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct HubChange {
+    /// The count can only go up.
+    pub partitions: Option<u32>,
+    /// It applies to stored events too.
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = Option<String>)]
+    pub retention: Option<Duration>,
+}
+
+impl HubChange {
+    /// Raises the partition count.
+    #[must_use]
+    pub fn partitions(mut self, count: u32) -> Self {
+        self.partitions = Some(count);
+        self
+    }
+
+    /// Sets how long events are kept.
+    #[must_use]
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.retention = Some(retention);
+        self
+    }
+}
+
+/// A hub as it is now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct HubInfo {
+    /// Its name.
+    pub name: String,
+    /// Tells this hub from any earlier one of the same name.
+    pub incarnation: u64,
+    /// When it was made.
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: SystemTime,
+    /// How long events are kept.
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = String)]
+    pub retention: Duration,
+    /// Its consumer groups, `$Default` first.
+    pub groups: Vec<String>,
+    /// Its partitions, in order.
+    pub partitions: Vec<PartitionInfo>,
+}
+
+impl HubInfo {
+    /// How many events the hub holds.
+    pub fn events(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.events).sum()
+    }
+}
+
+/// A partition as it is now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct PartitionInfo {
+    /// Its index, which SDKs show as text.
+    pub id: u32,
+    /// How many events it holds.
+    pub events: u64,
+    /// The size of its files.
+    pub bytes: u64,
+    /// Of its oldest event, if it holds any.
+    pub first_sequence: Option<u64>,
+    /// Of the last event that it ever held.
+    pub last_sequence: Option<u64>,
+    /// Of the last event that it ever held, as a current SDK is told it.
+    pub last_offset: Option<String>,
+    /// Of the last event that it ever held.
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_enqueued: Option<SystemTime>,
+    /// Who is reading it.
+    pub readers: Vec<ReaderInfo>,
+}
+
+/// An attached reader.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct ReaderInfo {
+    /// The number by which the journal knows it.
+    pub reader: u64,
+    /// Its consumer group.
+    pub group: String,
+    /// The name that its application gave it.
+    pub identifier: Option<String>,
+    /// The library and version that it announced.
+    pub library: Option<String>,
+    /// Its claim to exclusive reading.
+    pub owner_level: Option<i64>,
+    /// It has been given everything before this.
+    pub next_sequence: u64,
+}

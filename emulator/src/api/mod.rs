@@ -1,0 +1,13 @@
+//! What the admin API takes and returns. The same types serve Rust callers, JSON and the OpenAPI description.
+
+mod endpoints;
+mod entities;
+mod faults;
+mod geo;
+mod journal;
+
+pub use endpoints::*;
+pub use entities::*;
+pub use faults::*;
+pub use geo::*;
+pub use journal::*;

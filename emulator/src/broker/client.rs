@@ -1,0 +1,140 @@
+//! One connection, as the broker knows it: who it is, and which namespace it has reached.
+
+use std::sync::Arc;
+
+use super::Broker;
+use super::namespace::{Caller, Namespace};
+use super::signal::Line;
+use crate::api::{JournalEvent, Operation, Refused, Subject};
+use crate::model::names;
+use crate::model::refusal::Refusal;
+
+/// What a connection says about itself before it presents any credential.
+#[derive(Clone, Debug, Default)]
+pub struct Greeting {
+    /// The namespace whose own port it came to.
+    pub port_namespace: Option<String>,
+    /// The host name that it dialled.
+    pub host: Option<String>,
+    /// Its library and version.
+    pub library: Option<String>,
+    /// Whether it asked for geo-replication on the connection, as the Rust SDK does, rather than on its links.
+    pub capable: bool,
+}
+
+pub struct Client {
+    id: u64,
+    broker: Arc<Broker>,
+    pub(super) line: Arc<Line>,
+    pub greeting: Greeting,
+    pub(super) key_name: Option<String>,
+    /// The namespace, and the key of the name that chose it.
+    reached: Option<(Option<String>, Arc<Namespace>)>,
+}
+
+impl Broker {
+    pub fn connect(self: &Arc<Self>, greeting: Greeting) -> Client {
+        Client {
+            id: self.shared.next_id(),
+            broker: self.clone(),
+            line: Arc::default(),
+            greeting,
+            key_name: None,
+            reached: None,
+        }
+    }
+}
+
+impl Client {
+    pub fn line(&self) -> &Arc<Line> {
+        &self.line
+    }
+
+    /// Takes a SAS token, or any other text as a bearer token. Its key name can choose the namespace.
+    pub fn present_token(&mut self, token: &str) -> Result<(), Refusal> {
+        let fields = token.strip_prefix("SharedAccessSignature ").unwrap_or_default();
+        if let Some(name) = fields.split('&').find_map(|field| field.strip_prefix("skn=")) {
+            self.key_name =
+                Some(names::printable(&percent_encoding::percent_decode_str(name).decode_utf8_lossy()));
+        }
+        self.admit()
+    }
+
+    /// Takes a key's name and the key itself.
+    pub fn present_key(&mut self, name: &str, _key: &str) -> Result<(), Refusal> {
+        self.key_name = Some(names::printable(name));
+        self.admit()
+    }
+
+    fn admit(&mut self) -> Result<(), Refusal> {
+        let (namespace, subject) = (self.namespace(), Subject::default());
+        let struck = namespace.suffer_on_line(Operation::Authenticate, &subject, &self.line);
+        struck.map_err(|refusal| namespace.refuse(Operation::Authenticate, &subject, refusal, Vec::new()))
+    }
+
+    /// A port of its own decides, then the host name, then the key name. The connection joins a namespace only
+    /// when it first uses one, so that a failover of the default namespace spares those bound for another.
+    pub(super) fn namespace(&mut self) -> Arc<Namespace> {
+        let directory = self.broker.directory.read();
+        let label = self.greeting.host.as_deref().and_then(|host| host.split(['.', ':']).next());
+        let mut names =
+            [self.greeting.port_namespace.as_deref(), label, self.key_name.as_deref()].into_iter().flatten();
+        let chosen = names.find_map(|name| Some((names::key(name), directory.find(name)?.clone())));
+        let (name, namespace) =
+            chosen.map_or((None, self.broker.default.clone()), |(name, found)| (Some(name), found));
+        match &self.reached {
+            // It stays where it is when an alias moves, and does not fall back to the default after a delete.
+            Some((before, reached)) if *before == name || name.is_none() => return reached.clone(),
+            Some((_, left)) => drop(left.callers.lock().remove(&self.id)),
+            None => {}
+        }
+        let alias = name.clone().filter(|name| directory.aliases.contains_key(name));
+        namespace.callers.lock().insert(self.id, Caller { line: self.line.clone(), alias });
+        self.reached = Some((name, namespace.clone()));
+        namespace
+    }
+
+    /// Logs and journals a refusal that a front made by itself, over something that it could not read.
+    pub fn refuse(&mut self, operation: Operation, refusal: Refusal) -> Refusal {
+        self.namespace().refuse(operation, &Subject::default(), refusal, Vec::new())
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        if let Some((_, namespace)) = &self.reached {
+            namespace.callers.lock().remove(&self.id);
+        }
+    }
+}
+
+impl Namespace {
+    /// Gives a refusal its one log line and its journal entry, and hands it back.
+    pub(super) fn refuse(
+        &self,
+        operation: Operation,
+        subject: &Subject,
+        refusal: Refusal,
+        assumptions: Vec<String>,
+    ) -> Refusal {
+        let Subject { hub, partition, group, identifier, filter } = subject;
+        tracing::warn!(
+            namespace = self.name(),
+            hub = hub.as_deref(),
+            partition,
+            group = group.as_deref(),
+            identifier = identifier.as_deref(),
+            filter = filter.as_deref(),
+            "{operation:?} refused: {refusal}"
+        );
+        let (subject, code, reason) = (subject.clone(), refusal.code().into(), refusal.to_string());
+        self.record(JournalEvent::Refused(Box::new(Refused {
+            operation,
+            subject,
+            code,
+            reason,
+            assumptions,
+        })));
+        refusal
+    }
+}

@@ -1,0 +1,126 @@
+//! What clients are told about hubs and partitions.
+
+use super::client::Client;
+use super::hubs::Hub;
+use super::namespace::{Namespace, State};
+use crate::api::{Operation, Subject};
+use crate::model::names::printable;
+use crate::model::policy::{Capability, Visibility};
+use crate::model::position::{Boundary, Segment};
+use crate::model::refusal::Refusal;
+use crate::model::resume::OffsetForm;
+use crate::model::time::Timestamp;
+use crate::store::Log;
+
+pub struct HubProperties {
+    pub name: String,
+    pub created_at: Timestamp,
+    pub partitions: u32,
+    pub replication_factor: usize,
+}
+
+/// Numbers are -1 where the partition has never held an event, and segments `None` without geo-replication.
+#[derive(Clone, Debug)]
+pub struct PartitionProperties {
+    pub begin_sequence: i64,
+    pub begin_segment: Option<Segment>,
+    pub last_sequence: i64,
+    pub last_segment: Option<Segment>,
+    pub last_offset: String,
+    pub last_enqueued: Option<Timestamp>,
+    pub is_empty: bool,
+    pub retrieved_at: Timestamp,
+}
+
+impl Namespace {
+    /// Where the log ends, as far as clients are allowed to know.
+    pub(super) fn visible_end(&self, state: &State, log: &Log) -> Result<Boundary, Refusal> {
+        match state.geo().policies.visibility {
+            Visibility::CommittedOnPrimary => Ok(log.end()),
+            Visibility::ReplicatedOnly => Ok(state.geo().replicated(log, self.now())?.later(log.begin())),
+        }
+    }
+
+    pub(super) fn properties(
+        &self,
+        state: &State,
+        log: &Log,
+        end: &Boundary,
+        form: OffsetForm,
+    ) -> PartitionProperties {
+        let geo = state.geo();
+        let first = log.history().first_from(log.begin().sequence, end);
+        let told = |segment: Option<Segment>| geo.is_enabled().then(|| segment.unwrap_or(geo.segment()));
+        PartitionProperties {
+            // Once everything has expired, this is the number that the next event will get.
+            begin_sequence: match (first, end.last) {
+                (Some((_, first)), _) => first.0 as i64,
+                (None, Some(_)) => log.history().next_sequence(end).0 as i64,
+                (None, None) => -1,
+            },
+            begin_segment: told(first.map(|(segment, _)| segment)),
+            last_sequence: end.last_sequence(),
+            last_segment: told(first.and(end.last).map(|last| last.segment)),
+            last_offset: form.spell(geo, end.last),
+            last_enqueued: end.last.map(|last| last.enqueued),
+            is_empty: first.is_none(),
+            retrieved_at: self.now(),
+        }
+    }
+}
+
+impl Client {
+    fn manage<T>(
+        &mut self,
+        hub: &str,
+        partition: Option<&str>,
+        answer: impl FnOnce(&Namespace, &State, &Hub) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let namespace = self.namespace();
+        namespace.auto_create(hub, None);
+        let partition = partition.and_then(|id| id.parse().ok());
+        let subject = Subject { hub: Some(printable(hub)), partition, ..Subject::default() };
+        let answered = namespace.suffer_on_line(Operation::Management, &subject, &self.line).and_then(|()| {
+            let state = namespace.state.read();
+            answer(&namespace, &state, state.entity(hub)?)
+        });
+        answered.map_err(|refusal| namespace.refuse(Operation::Management, &subject, refusal, Vec::new()))
+    }
+
+    pub fn hub_properties(&mut self, hub: &str) -> Result<HubProperties, Refusal> {
+        self.manage(hub, None, |_, state, Hub { record, .. }| {
+            Ok(HubProperties {
+                name: record.name.clone(),
+                created_at: record.created_at,
+                partitions: record.partitions,
+                replication_factor: state.geo().factor(),
+            })
+        })
+    }
+
+    /// `capable` is whether the management link asked for the geo-replication capability.
+    pub fn partition_properties(
+        &mut self,
+        hub: &str,
+        id: &str,
+        capable: bool,
+    ) -> Result<(String, PartitionProperties), Refusal> {
+        self.manage(hub, Some(id), |namespace, state, hub| {
+            let log = &mut hub.partition(id)?.1.lock().log;
+            namespace.expire(hub, log)?;
+            let form = OffsetForm::for_link(
+                state.geo(),
+                capable || state.geo().policies.capability == Capability::Lenient,
+            );
+            Ok((
+                hub.record.name.clone(),
+                namespace.properties(state, log, &namespace.visible_end(state, log)?, form),
+            ))
+        })
+    }
+
+    /// Whether links of this connection should be offered the geo-replication capability.
+    pub fn is_geo_replicated(&mut self) -> bool {
+        self.namespace().state.read().geo().is_enabled()
+    }
+}

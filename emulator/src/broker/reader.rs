@@ -1,0 +1,372 @@
+//! Reading: placing a reader, and handing it one partition's events in order, at its own pace.
+//!
+//! A reader pulls. One that stops pulling keeps one buffer and holds back nobody.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::client::Client;
+use super::faults::Blow;
+use super::hubs::HubHandle;
+use super::journal::OpenRange;
+use super::namespace::Namespace;
+use super::partition::{ReaderSlot, event_range};
+use super::properties::PartitionProperties;
+use super::signal::LinkSignal;
+use crate::api::{Attachment, JournalEvent, Operation, Subject};
+use crate::model::cursor::Cursor;
+use crate::model::names::printable;
+use crate::model::policy::{Capability, RefusalFrames};
+use crate::model::position::{PartitionKey, SequenceNumber, Stamp};
+use crate::model::readers::{Claim, OwnerLevel};
+use crate::model::refusal::{Refusal, listing};
+use crate::model::resume::{OffsetForm, Resolver, Start};
+use crate::model::time::Timestamp;
+use crate::store::{Log, ReadPlace, Record, Records, StoreError};
+
+/// How often a reader looks again while events exist that a delayed secondary has yet to copy.
+const REPLICATION_POLL: Duration = Duration::from_millis(20);
+
+pub struct ReaderRequest<'a> {
+    pub hub: &'a str,
+    pub group: &'a str,
+    pub partition: &'a str,
+    /// With none, the reader starts at the beginning.
+    pub filter: Option<&'a str>,
+    pub identifier: Option<&'a str>,
+    pub owner_level: Option<OwnerLevel>,
+    /// Whether the link asked for the geo-replication capability.
+    pub capable: bool,
+    /// Whether it wants the partition's last event described beside each of its own.
+    pub tracks_last: bool,
+}
+
+/// One event, and what its reader is told about it.
+pub struct Event<'a> {
+    pub record: Record<'a>,
+    pub index: u32,
+    pub stamp: Stamp,
+    pub form: OffsetForm,
+    /// Added to the stamp's offset to make the one that the reader is told.
+    pub offset_base: u64,
+    /// Without geo-replication, readers are told -1 for the segment.
+    pub tells_segment: bool,
+    pub last_enqueued: Option<&'a PartitionProperties>,
+}
+
+pub struct Reader {
+    id: u64,
+    namespace: Arc<Namespace>,
+    hub: HubHandle,
+    key: PartitionKey,
+    subject: Subject,
+    signal: Arc<LinkSignal>,
+    form: OffsetForm,
+    /// The offset base of each segment, which cannot change under an attached reader.
+    offset_bases: Vec<u64>,
+    tells_segment: bool,
+    tracks_last: bool,
+    last_enqueued: Option<PartitionProperties>,
+    /// Everything before this has been delivered or passed over.
+    next: SequenceNumber,
+    progress: Arc<AtomicU64>,
+    not_before: Timestamp,
+    records: Records,
+    /// The index and stamp of the next event, once the front record has been started.
+    within: Option<(u32, Stamp)>,
+    place: Option<ReadPlace>,
+    /// Whether the log may have more, without a new wake-up.
+    behind: bool,
+    resume_at: Option<Instant>,
+    faults_seen: u64,
+    delivered: OpenRange,
+}
+
+/// The number of the first event that `start` leads to.
+pub(super) fn locate(log: &Log, start: Start) -> Result<SequenceNumber, StoreError> {
+    let sequence = match start {
+        Start::Sequence(sequence) => sequence,
+        Start::Offset(offset) => log.sequence_at(offset)?,
+        Start::Time(time) => {
+            let found = log.first_after(time.minus(Duration::from_millis(1)))?;
+            found.map_or(log.end().sequence, |found| found.header.first.sequence)
+        }
+    };
+    Ok(sequence.max(log.begin().sequence))
+}
+
+impl Client {
+    pub fn open_reader(&mut self, request: &ReaderRequest<'_>) -> Result<Reader, Refusal> {
+        let namespace = self.namespace();
+        namespace.auto_create(request.hub, Some(request.group));
+        let subject = Subject {
+            hub: Some(printable(request.hub)),
+            partition: request.partition.parse().ok(),
+            group: Some(printable(request.group)),
+            identifier: request.identifier.map(printable),
+            filter: request.filter.map(printable),
+        };
+        let mut assumptions = Vec::new();
+        let opened = self.try_open_reader(&namespace, request, &subject, &mut assumptions);
+        opened.map_err(|refusal| namespace.refuse(Operation::Attach, &subject, refusal, assumptions))
+    }
+
+    /// Whether the attach that carries `refusal` should echo the reader's source, as if it had been accepted.
+    pub fn echoes_source(&mut self, refusal: &Refusal) -> bool {
+        matches!(refusal, Refusal::LegacyOffset(_) | Refusal::LostPosition { .. })
+            && self.namespace().state.read().geo().policies.refusal_frames == RefusalFrames::EchoSource
+    }
+
+    fn try_open_reader(
+        &self,
+        namespace: &Arc<Namespace>,
+        request: &ReaderRequest<'_>,
+        subject: &Subject,
+        assumptions: &mut Vec<String>,
+    ) -> Result<Reader, Refusal> {
+        let state = namespace.state.read();
+        state.require_active()?;
+        let (hub, geo) = (state.entity(request.hub)?, state.geo());
+        let group = hub.record.group(request.group).ok_or_else(|| Refusal::UnknownEntity {
+            namespace: namespace.name().into(),
+            path: format!("{}/ConsumerGroups/{}", hub.record.name, printable(request.group)),
+            hint: listing("Consumer groups of this hub", hub.record.groups.iter().map(String::as_str)),
+        })?;
+        let partition = hub.partition(request.partition)?.1;
+        let cursor = request.filter.map_or_else(|| Ok(Cursor::earliest()), Cursor::from_filter)?;
+        state.phase.require_steady()?;
+        namespace.suffer_on_line(Operation::Attach, subject, &self.line)?;
+
+        let mut partition = partition.lock();
+        namespace.expire(hub, &mut partition.log)?;
+        let log = &partition.log;
+        let capable =
+            request.capable || (self.greeting.capable && geo.policies.capability == Capability::Lenient);
+        let end = namespace.visible_end(&state, log)?;
+        let mut resolver =
+            Resolver { geo, history: log.history(), begin: log.begin(), end, capable, touched: Vec::new() };
+        let start = resolver.resolve(&cursor);
+        assumptions.extend(resolver.touched.iter().map(|policy| geo.policies.assumption(policy)));
+        let start = start?;
+        let (key, next) = (log.key(), locate(log, start)?);
+
+        let claim = Claim { identifier: subject.identifier.clone(), level: request.owner_level };
+        claim.admit(
+            &partition
+                .readers
+                .iter()
+                .filter(|other| other.group == group)
+                .map(|other| &other.claim)
+                .collect::<Vec<_>>(),
+        )?;
+        partition.end_readers(|other| claim.displaces(&other.claim).filter(|_| other.group == group));
+        let (id, signal, progress) =
+            (namespace.shared.next_id(), LinkSignal::new(&self.line), Arc::new(AtomicU64::new(next.0)));
+        let library = self.greeting.library.clone();
+        partition.readers.push(ReaderSlot {
+            id,
+            group: group.into(),
+            claim,
+            library: library.clone(),
+            signal: signal.clone(),
+            next: progress.clone(),
+        });
+
+        let subject =
+            Subject { hub: Some(hub.record.name.clone()), group: Some(group.into()), ..subject.clone() };
+        tracing::debug!(
+            reader = id,
+            ?subject,
+            "attached at sequence number {next}; the log ends at {}",
+            end.sequence
+        );
+        namespace.record(JournalEvent::Attached(Box::new(Attachment {
+            reader: id,
+            subject: subject.clone(),
+            incarnation: key.hub.0,
+            library,
+            key_name: self.key_name.clone(),
+            owner_level: request.owner_level,
+            capable,
+            segment: geo.segment().0,
+            first_sequence: next.0,
+            assumptions: std::mem::take(assumptions),
+        })));
+        let form = OffsetForm::for_link(geo, capable);
+        Ok(Reader {
+            id,
+            namespace: namespace.clone(),
+            hub: HubHandle::of(hub),
+            key,
+            subject,
+            signal,
+            form,
+            offset_bases: (0..=geo.segment().0)
+                .map(|n| form.base(geo, crate::model::position::Segment(n)))
+                .collect(),
+            tells_segment: geo.is_enabled(),
+            tracks_last: request.tracks_last,
+            last_enqueued: None,
+            next,
+            progress,
+            not_before: if let Start::Time(time) = start { time } else { Timestamp(i64::MIN) },
+            records: Records::default(),
+            within: None,
+            place: None,
+            behind: true,
+            resume_at: None,
+            faults_seen: namespace.faults.version(),
+            delivered: OpenRange::default(),
+        })
+    }
+}
+
+impl Reader {
+    /// Why the link must be detached, if it must.
+    pub fn ended(&self) -> Option<&Refusal> {
+        self.signal.ended()
+    }
+
+    /// When to call [`Self::deliver`] again even if nothing wakes the connection.
+    pub fn resume_at(&self) -> Option<Instant> {
+        self.resume_at
+    }
+
+    /// Says at debug level why this reader is getting nothing.
+    pub fn explain(&self, why: &str) {
+        let Subject { hub, partition, group, .. } = &self.subject;
+        tracing::debug!(
+            reader = self.id,
+            hub = hub.as_deref(),
+            partition,
+            group = group.as_deref(),
+            "waiting at sequence number {}: {why}",
+            self.next
+        );
+    }
+
+    /// Offers `take` the next few events, and stops after the one for which it breaks. Returns `false` if there
+    /// was nothing to offer, which stays so until the connection is woken.
+    pub fn deliver(&mut self, mut take: impl FnMut(Event<'_>) -> ControlFlow<()>) -> bool {
+        if self.ended().is_some() || self.resume_at.is_some_and(|at| Instant::now() < at) {
+            return false;
+        }
+        self.behind |= self.resume_at.take().is_some();
+        if self.records.front().is_none() {
+            self.behind |= self.signal.take_ready();
+            if self.behind
+                && let Err(refusal) = self.fetch()
+            {
+                self.signal.end(self.namespace.refuse(
+                    Operation::Receive,
+                    &self.subject,
+                    refusal,
+                    Vec::new(),
+                ));
+            }
+            if self.records.front().is_none() || self.resume_at.is_some() || self.ended().is_some() {
+                return false;
+            }
+        }
+
+        let mut flow = ControlFlow::Continue(());
+        while flow.is_continue()
+            && let Some(record) = self.records.front()
+        {
+            let header = record.header;
+            let wanted = !header.control && header.first.enqueued >= self.not_before;
+            let skipped = self.next.0.saturating_sub(header.first.sequence.0) as usize;
+            let start =
+                self.within.take().or_else(|| (0..).zip(record.stamps()).nth(skipped)).filter(|_| wanted);
+            self.next = header.end_sequence();
+            if let Some((mut index, mut stamp)) = start {
+                let (first, segment) = (stamp.sequence, stamp.segment);
+                // A segment that is newer than the reader was opened by enabling, in the same region.
+                let offset_base = self
+                    .offset_bases
+                    .get(segment.0 as usize)
+                    .or(self.offset_bases.last())
+                    .copied()
+                    .unwrap_or(0);
+                let (form, tells_segment, last_enqueued) =
+                    (self.form, self.tells_segment, self.last_enqueued.as_ref());
+                while index < header.count && flow.is_continue() {
+                    flow =
+                        take(Event { record, index, stamp, form, offset_base, tells_segment, last_enqueued });
+                    stamp.sequence.0 += 1;
+                    stamp.offset.0 += record.step(index);
+                    index += 1;
+                }
+                self.next = stamp.sequence;
+                self.within = (index < header.count).then_some((index, stamp));
+                self.namespace.journal.extend(&mut self.delivered, (segment, first..self.next), || {
+                    let range = event_range(&self.hub.name, self.key, segment, first..self.next);
+                    let group = self.subject.group.clone().unwrap_or_default();
+                    (self.namespace.now(), JournalEvent::Delivered { reader: self.id, group, range })
+                });
+            }
+            if self.within.is_none() {
+                self.records.pop();
+            }
+        }
+        self.progress.store(self.next.0, Ordering::Relaxed);
+        true
+    }
+
+    fn fetch(&mut self) -> Result<(), Refusal> {
+        self.behind = false;
+        let namespace = &self.namespace;
+        let state = namespace.state.read();
+        // Both are set before a cut and under the same lock, so nothing beyond one is ever read.
+        if self.ended().is_some() || self.signal.line.hangup().is_some() {
+            return Ok(());
+        }
+        let partition = self.hub.get(&state)?.partitions[self.key.index as usize].lock();
+        let log = &partition.log;
+        let end = namespace.visible_end(&state, log)?;
+        log.read(self.next, end.sequence, &mut self.place, &mut self.records)?;
+        self.behind = self.records.front().is_some();
+        if self.behind {
+            self.last_enqueued = self.tracks_last.then(|| namespace.properties(&state, log, &end, self.form));
+        } else if end.sequence < log.end().sequence {
+            self.resume_at = Some(Instant::now() + REPLICATION_POLL);
+            self.explain("later events are not replicated yet, and the policy visibility is replicated-only");
+        } else {
+            self.records.shrink();
+            self.explain("it has had every event from its start position on");
+        }
+        drop(partition);
+
+        // A fault strikes an idle reader once, when it is added.
+        let unseen = std::mem::replace(&mut self.faults_seen, namespace.faults.version()) != self.faults_seen;
+        if self.behind || unseen {
+            match namespace.strike(Operation::Receive, &self.subject, &self.signal.line) {
+                None | Some(Blow::LoseAck) => {}
+                Some(Blow::Delay(by)) => self.resume_at = Some(Instant::now() + by),
+                Some(Blow::Refuse(why) | Blow::Detach(why)) => return Err(why),
+                Some(Blow::HungUp) => self.records.clear(),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if let Ok(hub) = self.hub.get(&self.namespace.state.read()) {
+            hub.partitions[self.key.index as usize].lock().readers.retain(|reader| reader.id != self.id);
+        }
+        let reason = self.ended().map(Refusal::to_string);
+        if let Some(Refusal::Outranked(why)) = self.ended() {
+            tracing::warn!(
+                namespace = self.namespace.name(),
+                hub = self.hub.name,
+                partition = self.key.index,
+                "{why}"
+            );
+        }
+        self.namespace.record(JournalEvent::Detached { reader: self.id, reason });
+    }
+}

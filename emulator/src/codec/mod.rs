@@ -1,0 +1,8 @@
+//! Event payloads, and the AMQP encoding that they and the AMQP front share.
+//!
+//! Values are read in place and passed on as the bytes that they came in, which is both faster than decoding
+//! them and the only way to keep every type exactly.
+
+pub mod encode;
+pub mod message;
+pub mod value;

@@ -1,0 +1,201 @@
+//! JSON as people write it, with errors that say where: any case of keys, comments, trailing commas, numbers
+//! in quotes, and the encodings that Windows saves in.
+
+use std::fmt::Display;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use jsonc_parser::ast::Value;
+use jsonc_parser::common::Ranged;
+use jsonc_parser::{CollectOptions, ParseOptions};
+
+use crate::model::names::{nearest, printable};
+
+/// Ten thousand hubs with their groups take about 2 MB.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// A mistake in a config file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{}: {problem}", file.display(), line.map(|line| format!(", line {line}")).unwrap_or_default())]
+pub struct ConfigError {
+    file: PathBuf,
+    line: Option<usize>,
+    problem: String,
+}
+
+pub struct Document<'a> {
+    file: &'a Path,
+    text: String,
+}
+
+impl<'a> Document<'a> {
+    pub fn read(file: &'a Path) -> Result<Self, ConfigError> {
+        let error = |problem: String| ConfigError { file: file.into(), line: None, problem };
+        if file.is_dir() {
+            let why = "this is a directory, not a config file. Docker makes one when the host file of a bind mount is missing";
+            return Err(error(why.into()));
+        }
+        let mut bytes = Vec::new();
+        let read =
+            std::fs::File::open(file).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|why| error(format!("the config file cannot be read: {why}")))? as u64
+            > MAX_FILE_BYTES
+        {
+            return Err(error("a config file may be at most 16 MB".into()));
+        }
+        let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+            String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+        };
+        // Names are ASCII, so whatever a legacy code page garbles is in a comment.
+        let text = match &bytes[..] {
+            [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+            [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+            [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+        };
+        Ok(Self { file, text: text.replace("\r\n", "\n").replace('\r', "\n") })
+    }
+
+    pub fn parse(&self) -> Result<Value<'_>, ConfigError> {
+        let options = ParseOptions {
+            allow_missing_commas: false,
+            allow_non_finite_numbers: false,
+            ..ParseOptions::default()
+        };
+        let parsed = jsonc_parser::parse_to_ast(&self.text, &CollectOptions::default(), &options).map_err(
+            |broken| {
+                self.error(
+                    broken.range().start,
+                    format!(
+                        "this is not valid JSON at column {}: {}",
+                        broken.column_display(),
+                        broken.kind()
+                    ),
+                )
+            },
+        )?;
+        parsed.value.ok_or_else(|| self.error(0, "the file is empty".into()))
+    }
+
+    fn error(&self, at: usize, problem: String) -> ConfigError {
+        let line = 1 + self.text.bytes().take(at).filter(|byte| *byte == b'\n').count();
+        ConfigError { file: self.file.into(), line: Some(line), problem }
+    }
+
+    pub fn root<'v>(&'v self, value: &'v Value<'v>) -> Node<'v> {
+        Node { document: self, value, path: String::new() }
+    }
+}
+
+/// A value, and the way to it.
+#[derive(Clone)]
+pub struct Node<'a> {
+    document: &'a Document<'a>,
+    value: &'a Value<'a>,
+    path: String,
+}
+
+impl<'a> Node<'a> {
+    pub fn file(&self) -> &Path {
+        self.document.file
+    }
+
+    pub fn error(&self, problem: impl Display) -> ConfigError {
+        let field = if self.path.is_empty() { "the top level" } else { self.path.trim_start_matches('.') };
+        self.document.error(self.value.start(), format!("{field}: {problem}"))
+    }
+
+    fn expected(&self, what: impl Display) -> ConfigError {
+        let found = match self.value {
+            Value::Object(_) => "an object".into(),
+            Value::Array(_) => "a list".into(),
+            other => printable(&self.document.text[other.start()..other.end()]),
+        };
+        self.error(format!("{what}, but found {found}"))
+    }
+
+    pub fn entries(&self) -> Result<Vec<(&'a str, Self)>, ConfigError> {
+        let object = self.value.as_object().ok_or_else(|| self.expected("expected an object"))?;
+        let entries = object.properties.iter().map(|property| {
+            let key = property.name.as_str();
+            (
+                key,
+                Self {
+                    document: self.document,
+                    value: &property.value,
+                    path: format!("{}.{}", self.path, printable(key)),
+                },
+            )
+        });
+        Ok(entries.collect())
+    }
+
+    /// The values of `known`, with null counting as absent. Any other key is skipped with a warning.
+    pub fn fields<const N: usize>(
+        &self,
+        known: [&str; N],
+        warnings: &mut Vec<String>,
+    ) -> Result<[Option<Self>; N], ConfigError> {
+        self.fields_among(&known, warnings).map(|mut found| std::array::from_fn(|index| found[index].take()))
+    }
+
+    pub fn fields_among(
+        &self,
+        known: &[&str],
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Option<Self>>, ConfigError> {
+        const MAX_WARNINGS: usize = 50;
+        let mut found = vec![None; known.len()];
+        for (key, node) in self.entries()? {
+            match known.iter().position(|name| name.eq_ignore_ascii_case(key)) {
+                Some(index) if found[index].is_some() => return Err(node.error("this key is given twice")),
+                Some(index) => {
+                    found[index] = Some(node).filter(|node| node.value.as_null_keyword().is_none())
+                }
+                None if key == "$schema" || warnings.len() >= MAX_WARNINGS => {}
+                None => {
+                    let hint =
+                        nearest(key, known.iter().copied()).map(|meant| format!("; did you mean {meant}?"));
+                    warnings.push(
+                        node.error(format!(
+                            "skipped, since hubsim has no such setting{}",
+                            hint.unwrap_or_default()
+                        ))
+                        .to_string(),
+                    );
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn items(&self) -> Result<Vec<Self>, ConfigError> {
+        let array = self.value.as_array().ok_or_else(|| self.expected("expected a list"))?;
+        let item =
+            |(index, value)| Self { document: self.document, value, path: format!("{}[{index}]", self.path) };
+        Ok(array.elements.iter().enumerate().map(item).collect())
+    }
+
+    pub fn is_object(&self) -> bool {
+        self.value.as_object().is_some()
+    }
+
+    /// A string, number or boolean, as text.
+    pub fn text(&self) -> Result<&'a str, ConfigError> {
+        match self.value {
+            Value::StringLit(text) => Ok(&text.value),
+            Value::NumberLit(number) => Ok(number.value),
+            Value::BooleanLit(flag) => Ok(if flag.value { "true" } else { "false" }),
+            Value::Object(_) | Value::Array(_) | Value::NullKeyword(_) => Err(self.expected("expected text")),
+        }
+    }
+
+    /// `what` says what is expected, such as "a whole number".
+    pub fn parse<T: FromStr>(&self, what: &str) -> Result<T, ConfigError> {
+        let text = self.text().ok().map(|text| text.trim().to_ascii_lowercase());
+        // Generators that hold every number as a float write 4 as 4.0.
+        let parsed =
+            text.and_then(|text| text.parse().ok().or_else(|| text.strip_suffix(".0")?.parse().ok()));
+        parsed.ok_or_else(|| self.expected(format!("expected {what}")))
+    }
+}

@@ -1,0 +1,169 @@
+//! Wires the parts together, on threads of their own, and takes them down again.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use crate::admin::Admin;
+use crate::api::Endpoints;
+use crate::broker::Broker;
+use crate::config::Builder;
+use crate::http;
+use crate::listen::{Fronts, Server, Sockets};
+use crate::model::refusal::Refusal;
+
+const UPKEEP: Duration = Duration::from_secs(1);
+/// How long connections get to say goodbye.
+const FAREWELL: Duration = Duration::from_millis(200);
+
+/// Why an emulator did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// What was asked for could never work, such as a bad hub name.
+    #[error("{0}")]
+    Invalid(String),
+    /// The machine is in the way: a port is taken, or the data directory is in use or damaged.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<Refusal> for StartError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Internal(_) | Refusal::DiskFull(_) => Self::Unavailable(refusal.to_string()),
+            _ => Self::Invalid(refusal.to_string()),
+        }
+    }
+}
+
+impl From<std::io::Error> for StartError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unavailable(format!("the emulator could not be started: {error}"))
+    }
+}
+
+#[derive(Debug)]
+struct Started {
+    endpoints: Endpoints,
+    data: PathBuf,
+    temporary: bool,
+    warnings: Vec<String>,
+}
+
+/// Stops the emulator, and waits until its ports and its data directory are free.
+#[derive(Debug)]
+struct Stopper {
+    stop: CancellationToken,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        self.stop.cancel();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// A running emulator. It stops when dropped, and any number can run in one process.
+#[derive(Debug)]
+pub struct Emulator {
+    started: Started,
+    admin: Admin,
+    _stopper: Stopper,
+}
+
+impl Emulator {
+    /// Starts describing an emulator.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// For any Event Hubs SDK. It reaches the default namespace.
+    pub fn connection_string(&self) -> &str {
+        &self.started.endpoints.connection_string
+    }
+
+    /// Every address that it listens on.
+    pub fn endpoints(&self) -> &Endpoints {
+        &self.started.endpoints
+    }
+
+    /// Its admin API, for the default namespace.
+    pub fn admin(&self) -> &Admin {
+        &self.admin
+    }
+
+    /// Where it keeps its data, even if that is temporary.
+    pub fn data_directory(&self) -> &Path {
+        &self.started.data
+    }
+
+    /// Whether its data goes when it stops.
+    pub fn is_temporary(&self) -> bool {
+        self.started.temporary
+    }
+
+    /// What was skipped or overruled in starting it, such as an unknown key in the config file.
+    pub fn warnings(&self) -> &[String] {
+        &self.started.warnings
+    }
+}
+
+impl Builder {
+    /// Returns once every port listens and every hub takes sends.
+    pub async fn start(self) -> Result<Emulator, StartError> {
+        let server = Arc::new(Server::default());
+        let (stop, (report, started)) = (server.stop.clone(), oneshot::channel());
+        // A runtime of its own, so that a test which blocks or pauses its own does not stop the emulator.
+        let thread = std::thread::Builder::new().name("hubsim".into()).spawn(move || {
+            let mut runtime = tokio::runtime::Builder::new_multi_thread();
+            match runtime.worker_threads(self.threads).thread_name("hubsim-worker").enable_all().build() {
+                Ok(runtime) => {
+                    let _ = report.send(self.open(&server, &runtime));
+                    runtime.block_on(run(&server));
+                    drop(runtime);
+                    server.fronts.get().inspect(|fronts| fronts.broker.close());
+                }
+                Err(error) => drop(report.send(Err(error.into()))),
+            }
+        })?;
+        let stopper = Stopper { stop, thread: Some(thread) };
+        let started: Started = started
+            .await
+            .map_err(|_| StartError::Unavailable("the emulator stopped while starting".into()))??;
+        let admin = Admin::new(&started.endpoints.http)
+            .map_err(|error| StartError::Unavailable(error.to_string()))?;
+        Ok(Emulator { started, admin, _stopper: stopper })
+    }
+
+    fn open(&self, server: &Arc<Server>, runtime: &tokio::runtime::Runtime) -> Result<Started, StartError> {
+        let _entered = runtime.enter();
+        let mut warnings = self.warnings.clone();
+        let sockets = Sockets::bind(self, &mut warnings).map_err(StartError::Unavailable)?;
+        let endpoints = sockets
+            .endpoints()
+            .ok_or_else(|| StartError::Invalid("the AMQP and HTTP ports cannot both be off".into()))?;
+        for (socket, door) in sockets.open {
+            server.tasks.spawn(server.clone().accept(tokio::net::TcpListener::from_std(socket)?, door));
+        }
+        let broker = Broker::open(self.settings.clone(), &self.setups(), &mut warnings)?;
+        let data = broker.data_path().into();
+        let admin = http::router(broker.clone(), endpoints.clone(), self.allowed_hosts.clone());
+        let _ = server.fronts.set(Fronts { broker, admin });
+        Ok(Started { endpoints, data, temporary: self.settings.store.directory.is_none(), warnings })
+    }
+}
+
+/// Does the upkeep until told to stop. It runs on the emulator's first thread, which serves no connection.
+async fn run(server: &Server) {
+    while server.stop.run_until_cancelled(tokio::time::sleep(UPKEEP)).await.is_some() {
+        server.fronts.get().inspect(|fronts| fronts.broker.tick());
+    }
+    server.tasks.close();
+    let _ = tokio::time::timeout(FAREWELL, server.tasks.wait()).await;
+}

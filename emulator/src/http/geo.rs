@@ -1,0 +1,157 @@
+//! Routes for geo-replication, aliases and backlog.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::State;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::App;
+use super::error::Answer;
+use super::extract::{Body, InNamespace, Path, Query, Reach, Scope, blocking};
+use crate::api::{
+    AliasInfo, Backlog, Failover, FailoverRequest, GeoSetup, GeoStatus, NewRegion, Pairing, Policy,
+    ReplicationChange,
+};
+use crate::broker::AliasRecord;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(geo_status, change_replication))
+        .routes(routes!(enable_geo))
+        .routes(routes!(add_region))
+        .routes(routes!(remove_region))
+        .routes(routes!(list_policies, set_policies))
+        .routes(routes!(failover))
+        .routes(routes!(backlog))
+        .routes(routes!(list_aliases, pair))
+        .routes(routes!(delete_alias))
+        .routes(routes!(fail_over_alias))
+        .routes(routes!(break_pairing))
+}
+
+/// Show each region's role and lag, and each partition's segments
+#[utoipa::path(get, path = "/geo", params(InNamespace), responses((status = OK, body = GeoStatus)))]
+async fn geo_status(Scope(namespace): Scope) -> Answer<GeoStatus> {
+    blocking(move || namespace.geo_status()).await
+}
+
+/// Pause, resume or delay the copy, or change the mode
+#[utoipa::path(patch, path = "/geo", params(InNamespace), request_body = ReplicationChange, responses((status = OK, body = GeoStatus)))]
+async fn change_replication(
+    Scope(namespace): Scope,
+    Body(change): Body<ReplicationChange>,
+) -> Answer<GeoStatus> {
+    blocking(move || namespace.change_replication(&change).and_then(|()| namespace.geo_status())).await
+}
+
+/// Turn geo-replication on
+#[utoipa::path(post, path = "/geo/enable", params(InNamespace), request_body = GeoSetup, responses((status = OK, body = GeoStatus)))]
+async fn enable_geo(Scope(namespace): Scope, Body(setup): Body<GeoSetup>) -> Answer<GeoStatus> {
+    blocking(move || namespace.enable_geo(&setup).and_then(|()| namespace.geo_status())).await
+}
+
+/// Add a secondary region
+#[utoipa::path(post, path = "/geo/regions", params(InNamespace), request_body = NewRegion, responses((status = OK, body = GeoStatus)))]
+async fn add_region(Scope(namespace): Scope, Body(region): Body<NewRegion>) -> Answer<GeoStatus> {
+    blocking(move || namespace.add_region(&region).and_then(|()| namespace.geo_status())).await
+}
+
+/// Remove a secondary region; removing the last turns geo-replication off
+#[utoipa::path(delete, path = "/geo/regions/{region}", params(("region" = String, Path), InNamespace), responses((status = OK, body = GeoStatus)))]
+async fn remove_region(Scope(namespace): Scope, Path(region): Path<String>) -> Answer<GeoStatus> {
+    blocking(move || namespace.remove_region(&region).and_then(|()| namespace.geo_status())).await
+}
+
+/// List the policies and their values
+#[utoipa::path(get, path = "/geo/policies", params(InNamespace), responses((status = OK, body = Vec<Policy>)))]
+async fn list_policies(Scope(namespace): Scope) -> Json<Vec<Policy>> {
+    Json(namespace.policies())
+}
+
+/// Set policies by name, all of them or none
+#[utoipa::path(patch, path = "/geo/policies", params(InNamespace), request_body = BTreeMap<String, String>, responses((status = OK, body = Vec<Policy>)))]
+async fn set_policies(
+    Scope(namespace): Scope,
+    Body(values): Body<BTreeMap<String, String>>,
+) -> Answer<Vec<Policy>> {
+    blocking(move || namespace.set_policies(&values).map(|()| namespace.policies())).await
+}
+
+/// Promote a secondary; this answers when the failover is complete
+#[utoipa::path(post, path = "/geo/failover", params(InNamespace), request_body = FailoverRequest, responses((status = OK, body = Failover)))]
+async fn failover(Scope(namespace): Scope, Body(request): Body<FailoverRequest>) -> Answer<Failover> {
+    if request.dry_run {
+        return blocking(move || namespace.rehearse_failover(&request.to, request.forced)).await;
+    }
+    Ok(Json(namespace.failover(request.to, request.forced).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct After {
+    /// The last event read: `SEGMENT:SEQUENCE`, a global offset, a sequence number, `offset=N` or `earliest`.
+    after: String,
+}
+
+/// Count what is left to read after a position
+#[utoipa::path(get, path = "/hubs/{hub}/partitions/{partition}/backlog", params(("hub" = String, Path), ("partition" = u32, Path), After, InNamespace), responses((status = OK, body = Backlog)))]
+async fn backlog(
+    Scope(namespace): Scope,
+    Path((hub, partition)): Path<(String, u32)>,
+    Query(query): Query<After>,
+) -> Answer<Backlog> {
+    blocking(move || namespace.backlog(&hub, partition, &query.after)).await
+}
+
+fn describe(reach: &Reach, AliasRecord { name, primary, secondary }: AliasRecord) -> AliasInfo {
+    AliasInfo { connection_string: reach.connection_string(&name), name, primary, secondary }
+}
+
+/// List the aliases
+#[utoipa::path(get, path = "/aliases", responses((status = OK, body = Vec<AliasInfo>)))]
+async fn list_aliases(State(app): State<App>, reach: Reach) -> Json<Vec<AliasInfo>> {
+    Json(app.broker.aliases().into_iter().map(|alias| describe(&reach, alias)).collect())
+}
+
+/// Pair the namespace with an empty secondary, under an alias
+#[utoipa::path(post, path = "/aliases", params(InNamespace), request_body = Pairing, responses((status = OK, body = AliasInfo)))]
+async fn pair(
+    State(app): State<App>,
+    reach: Reach,
+    Query(primary): Query<InNamespace>,
+    Body(pairing): Body<Pairing>,
+) -> Answer<AliasInfo> {
+    blocking(move || {
+        Ok(describe(
+            &reach,
+            app.broker.pair(&pairing.alias, primary.namespace.as_deref(), &pairing.secondary)?,
+        ))
+    })
+    .await
+}
+
+/// Point an alias at its secondary, which ends the pairing
+#[utoipa::path(post, path = "/aliases/{alias}/failover", params(("alias" = String, Path)), responses((status = OK, body = AliasInfo)))]
+async fn fail_over_alias(
+    State(app): State<App>,
+    reach: Reach,
+    Path(alias): Path<String>,
+) -> Answer<AliasInfo> {
+    blocking(move || Ok(describe(&reach, app.broker.fail_over_alias(&alias)?))).await
+}
+
+/// End the pairing, and leave the alias where it points
+#[utoipa::path(post, path = "/aliases/{alias}/break", params(("alias" = String, Path)), responses((status = OK, body = AliasInfo)))]
+async fn break_pairing(State(app): State<App>, reach: Reach, Path(alias): Path<String>) -> Answer<AliasInfo> {
+    blocking(move || Ok(describe(&reach, app.broker.break_pairing(&alias)?))).await
+}
+
+/// Delete an alias, and keep its namespaces
+#[utoipa::path(delete, path = "/aliases/{alias}", params(("alias" = String, Path)), responses((status = OK)))]
+async fn delete_alias(State(app): State<App>, Path(alias): Path<String>) -> Answer<()> {
+    blocking(move || app.broker.delete_alias(&alias)).await
+}

@@ -1,0 +1,57 @@
+//! Keeps web pages on other sites from driving the emulator through the user's browser.
+
+use std::net::IpAddr;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::App;
+use super::error::ApiError;
+use super::extract::host;
+use crate::api::NOT_A_BROWSER;
+use crate::model::names::quoted;
+
+/// Endings that nobody can register, and so nobody can point at this machine from outside.
+const PRIVATE_SUFFIXES: [&str; 6] = [".localhost", ".local", ".internal", ".test", ".svc", ".home.arpa"];
+
+pub async fn refuse_other_sites(State(app): State<App>, request: Request, next: Next) -> Response {
+    match objection(request.headers(), &app.allowed_hosts).filter(|_| request.uri().path() != "/health") {
+        Some(why) => {
+            tracing::warn!("HTTP request refused: {why}");
+            ApiError::new(StatusCode::FORBIDDEN, "other-site", why).into_response()
+        }
+        None => next.run(request).await,
+    }
+}
+
+fn objection(headers: &HeaderMap, allowed_hosts: &[String]) -> Option<String> {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+    let dialled = text(header::HOST.as_str()).unwrap_or_default();
+    if let Some(origin) = text("origin")
+        .filter(|origin| origin.split_once("://").is_none_or(|(_, from)| !from.eq_ignore_ascii_case(dialled)))
+    {
+        return Some(format!("a page on {} may not use this emulator", quoted(origin)));
+    }
+    // A link from elsewhere may open a page of ours. It may not fetch from us or frame us.
+    let followed_a_link = text("sec-fetch-dest") == Some("document");
+    if matches!(text("sec-fetch-site"), Some("cross-site" | "same-site")) && !followed_a_link {
+        return Some("a page on another site may not use this emulator".into());
+    }
+    // After DNS rebinding a foreign page is of the same origin, and only its host name gives it away.
+    let name = host(headers).map_or_else(|| dialled.to_owned(), |host| host.host().to_ascii_lowercase());
+    let private = name.is_empty()
+        || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        || !name.contains('.')
+        || PRIVATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+    let allowed = private
+        || headers.contains_key(NOT_A_BROWSER)
+        || allowed_hosts.iter().any(|host| host.eq_ignore_ascii_case(&name));
+    (!allowed).then(|| {
+        format!(
+            "the host name {} could belong to another site; start hubsim with --allow-host for it",
+            quoted(&name)
+        )
+    })
+}

@@ -1,0 +1,85 @@
+//! The HTTP front: `/health`, and the admin API under `/api/v1`. It translates, and the broker decides.
+
+mod entities;
+mod error;
+mod extract;
+mod faults;
+mod geo;
+mod guard;
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use extract::Arrival;
+
+use crate::api::{Endpoints, Health, Problem};
+use crate::broker::Broker;
+use error::ApiError;
+
+struct AppState {
+    broker: Arc<Broker>,
+    endpoints: Endpoints,
+    allowed_hosts: Vec<String>,
+}
+
+type App = Arc<AppState>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "hubsim admin API",
+        description = "Every answer that is not a success has a `Problem` as its body."
+    ),
+    components(schemas(Problem))
+)]
+struct Description;
+
+fn routes() -> OpenApiRouter<App> {
+    let api = entities::routes().merge(geo::routes()).merge(faults::routes());
+    OpenApiRouter::with_openapi(Description::openapi()).routes(routes!(health)).nest("/api/v1", api)
+}
+
+pub fn router(broker: Arc<Broker>, endpoints: Endpoints, allowed_hosts: Vec<String>) -> Router {
+    let app = Arc::new(AppState { broker, endpoints, allowed_hosts });
+    // The description is built again on request, so that an idle emulator does not hold it.
+    Router::from(routes())
+        .route("/api/v1/openapi.json", get(async || Json(routes().into_openapi())))
+        .fallback(async || {
+            ApiError::new(
+                StatusCode::NOT_FOUND,
+                "no-route",
+                "there is no such route; /api/v1/openapi.json lists them",
+            )
+        })
+        .method_not_allowed_fallback(async || {
+            ApiError::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "no-route",
+                "this route takes other methods; /api/v1/openapi.json lists them",
+            )
+        })
+        .layer(axum::middleware::from_fn_with_state(app.clone(), guard::refuse_other_sites))
+        .with_state(app)
+}
+
+/// Whether the emulator is ready, as Microsoft's emulator reports it.
+#[utoipa::path(get, path = "/health", responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health)))]
+async fn health() -> Json<Health> {
+    Json(Health { status: "healthy".into(), message: "Service is healthy.".into() })
+}
+
+/// The answer to every request until the store is open.
+pub fn starting() -> Response {
+    let health = Health {
+        status: "unhealthy".into(),
+        message: "Service not available. Please try after some time.".into(),
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, Json(health)).into_response()
+}

@@ -1,0 +1,109 @@
+//! Sockets. Each connection goes to the front that its first byte speaks, whichever port it came to.
+
+mod bind;
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::SetOnce;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+pub use bind::{Door, Sockets};
+
+use crate::broker::{Broker, Greeting};
+use crate::{amqp, http};
+
+/// How long a new connection may stay silent, and an HTTP one may take over a request's head.
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Fronts {
+    pub broker: Arc<Broker>,
+    pub admin: axum::Router,
+}
+
+/// What every connection's task shares.
+#[derive(Default)]
+pub struct Server {
+    /// Set once the store is open. Ports listen before that, so that `/health` answers at once.
+    pub fronts: SetOnce<Fronts>,
+    pub stop: CancellationToken,
+    pub tasks: tokio_util::task::TaskTracker,
+}
+
+impl Server {
+    pub async fn accept(self: Arc<Self>, socket: TcpListener, door: Arc<Door>) {
+        while let Some(accepted) = self.stop.run_until_cancelled(socket.accept()).await {
+            match accepted {
+                Ok((stream, _)) => drop(self.tasks.spawn(self.clone().serve_socket(stream, door.clone()))),
+                Err(error) => {
+                    // Most likely out of descriptors, which only time mends.
+                    tracing::warn!("a connection could not be accepted: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    async fn serve_socket(self: Arc<Self>, mut stream: TcpStream, door: Arc<Door>) {
+        // Opening a link takes several small round trips.
+        let _ = stream.set_nodelay(true);
+        let mut first = [0];
+        let peek = timeout(FIRST_BYTE_TIMEOUT, stream.peek(&mut first));
+        // Probes connect and leave without a byte, which is no error.
+        let Some(Ok(Ok(1))) = self.stop.run_until_cancelled(peek).await else { return };
+        let served = match first[0] {
+            byte if speaks_http(byte) => return self.serve_http(stream, door).await,
+            _ => self.serve_amqp(&mut stream, &door).await,
+        };
+        if served.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset) {
+            let _ = socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+        }
+    }
+
+    async fn serve_amqp(&self, stream: impl AsyncRead + AsyncWrite + Unpin, door: &Door) -> io::Result<()> {
+        let Some(fronts) = self.stop.run_until_cancelled(self.fronts.wait()).await else { return Ok(()) };
+        let client =
+            fronts.broker.connect(Greeting { port_namespace: door.namespace.clone(), ..Greeting::default() });
+        amqp::serve(stream, client, &self.stop).await
+    }
+
+    async fn serve_http(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        door: Arc<Door>,
+    ) {
+        let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+            let arrival = http::Arrival {
+                at_amqp_port: door.listener == crate::Listener::Amqp,
+                namespace: door.namespace.clone(),
+            };
+            request.extensions_mut().insert(arrival);
+            let router = self.fronts.get().map(|fronts| TowerToHyperService::new(fronts.admin.clone()));
+            async move {
+                match router {
+                    Some(router) => router.call(request).await,
+                    None => Ok::<_, Infallible>(http::starting()),
+                }
+            }
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(FIRST_BYTE_TIMEOUT);
+        self.stop
+            .run_until_cancelled(http.serve_connection(TokioIo::new(stream), service).with_upgrades())
+            .await;
+    }
+}
+
+/// No HTTP method starts with the `A` of `AMQP`.
+fn speaks_http(first_byte: u8) -> bool {
+    matches!(first_byte, b'B'..=b'Z')
+}

@@ -1,0 +1,15 @@
+//! The rules, as plain data and functions. Nothing here does I/O, reads a clock or draws a random number.
+
+pub mod cursor;
+pub mod hash;
+pub mod names;
+pub mod policy;
+pub mod position;
+pub mod producers;
+pub mod promotion;
+pub mod readers;
+pub mod refusal;
+pub mod replication;
+pub mod resume;
+pub mod segments;
+pub mod time;

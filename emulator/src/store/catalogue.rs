@@ -1,0 +1,118 @@
+//! Everything that is not event bytes: records under text keys, changed atomically.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::error::StoreError;
+
+/// sled's default is a gigabyte; the catalogue is read once at start-up, and mostly written after that.
+const CACHE_BYTES: u64 = 2 << 20;
+/// How long sled's own threads may take to let go of a database that this process has just closed.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Writes that happen together or not at all.
+#[derive(Default)]
+pub struct Change(sled::Batch);
+
+impl Change {
+    pub fn put(&mut self, key: impl AsRef<str>, value: &impl Serialize) {
+        let json = serde_json::to_vec(value).expect("catalogue records are plain data");
+        self.0.insert(key.as_ref(), json);
+    }
+
+    pub fn remove(&mut self, key: impl AsRef<str>) {
+        self.0.remove(key.as_ref());
+    }
+}
+
+pub struct Catalogue {
+    path: PathBuf,
+    /// `None` after a failed write: sled stays failed for good, so it is opened afresh once there is room.
+    db: Mutex<Option<sled::Db>>,
+    /// A temporary catalogue never has to survive its process.
+    durable: bool,
+}
+
+impl Catalogue {
+    pub(super) fn open(path: PathBuf, durable: bool) -> Result<Self, StoreError> {
+        let catalogue = Self { path, db: Mutex::new(None), durable };
+        catalogue.with(|_| Ok(()))?;
+        Ok(catalogue)
+    }
+
+    fn open_db(&self) -> sled::Result<sled::Db> {
+        let started = Instant::now();
+        loop {
+            let config =
+                sled::Config::new().path(&self.path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+            match config.open() {
+                Err(sled::Error::Io(error))
+                    if error.to_string().contains("could not acquire lock")
+                        && started.elapsed() < RELEASE_PATIENCE =>
+                {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T, StoreError> {
+        let mut slot = self.db.lock();
+        let result = slot.take().map_or_else(|| self.open_db(), Ok).and_then(|db| {
+            let value = work(&db)?;
+            *slot = Some(db);
+            Ok(value)
+        });
+        result.map_err(|error| match error {
+            sled::Error::Io(error) => StoreError::Io { path: self.path.clone(), error },
+            other => StoreError::Catalogue { path: self.path.clone(), what: other.to_string() },
+        })
+    }
+
+    fn decode<T: DeserializeOwned>(&self, key: &str, value: &[u8]) -> Result<T, StoreError> {
+        serde_json::from_slice(value).map_err(|error| StoreError::Catalogue {
+            path: self.path.clone(),
+            what: format!("record {key}: {error}"),
+        })
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
+        self.with(|db| db.get(key))?.map(|value| self.decode(key, &value)).transpose()
+    }
+
+    /// Every record under `prefix`, in the order of its key.
+    pub fn scan<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>, StoreError> {
+        let pairs = self.with(|db| db.scan_prefix(prefix).collect::<Result<Vec<_>, _>>())?;
+        let decoded = pairs.into_iter().map(|(key, value)| {
+            let key = String::from_utf8_lossy(&key).into_owned();
+            self.decode(&key, &value).map(|value| (key, value))
+        });
+        decoded.collect()
+    }
+
+    pub fn keys(&self, prefix: &str) -> Result<Vec<String>, StoreError> {
+        self.with(|db| {
+            db.scan_prefix(prefix).keys().map(|key| Ok(String::from_utf8_lossy(&key?).into_owned())).collect()
+        })
+    }
+
+    /// Returns once the change would survive a crash.
+    pub fn commit(&self, change: Change) -> Result<(), StoreError> {
+        self.note(change)?;
+        self.flush()
+    }
+
+    /// For what recovery could work out again: it reaches the disk with the next flush.
+    pub(super) fn note(&self, change: Change) -> Result<(), StoreError> {
+        self.with(|db| db.apply_batch(change.0))
+    }
+
+    pub fn flush(&self) -> Result<(), StoreError> {
+        if self.durable { self.with(|db| db.flush().map(drop)) } else { Ok(()) }
+    }
+}

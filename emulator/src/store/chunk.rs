@@ -1,0 +1,201 @@
+//! One chunk file, and the sparse index that lies beside it.
+//!
+//! A chunk opens with the state of the log at that point, so that one chunk is enough to rebuild the rest.
+//! Its index is written when it closes and at a clean stop, and can always be rebuilt from the chunk.
+
+use std::fs::{self, File};
+use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::FORMAT;
+use super::error::{At, StoreError};
+use super::record::{HEADER_BYTES, Header};
+use crate::model::position::{Boundary, Segment};
+use crate::model::producers::Producers;
+
+const CHUNK_MAGIC: &[u8; 8] = b"HUBSIM-C";
+const INDEX_MAGIC: &[u8; 8] = b"HUBSIM-I";
+/// Magic, format, length and checksum.
+const PREAMBLE_BYTES: u64 = 20;
+/// A lookup walks at most this much of a chunk.
+const INDEX_INTERVAL: u64 = 256 << 10;
+const SCAN_WINDOW: usize = 8 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChunkMeta {
+    pub id: u64,
+    /// Where the first record is.
+    pub records_from: u64,
+    pub bytes: u64,
+    pub start: Boundary,
+    pub end: Boundary,
+    /// The newest segment that wrote to it.
+    pub segment: Segment,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct IndexEntry {
+    pub position: u64,
+    pub before: Boundary,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    start: Boundary,
+    segment: Segment,
+    producers: Producers,
+}
+
+/// What is known of a chunk up to `meta.bytes`. This is also the content of its index file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Chunk {
+    pub meta: ChunkMeta,
+    pub index: Vec<IndexEntry>,
+    pub producers: Producers,
+}
+
+pub fn chunk_path(directory: &Path, id: u64) -> PathBuf {
+    directory.join(format!("{id:010}.chunk"))
+}
+
+pub fn index_path(directory: &Path, id: u64) -> PathBuf {
+    directory.join(format!("{id:010}.index"))
+}
+
+impl Chunk {
+    fn headed(id: u64, head: Head, records_from: u64) -> Self {
+        let Head { start, segment, producers } = head;
+        let meta = ChunkMeta { id, records_from, bytes: records_from, start, end: start, segment };
+        Self { meta, index: Vec::new(), producers }
+    }
+
+    pub fn create(
+        path: &Path,
+        id: u64,
+        start: Boundary,
+        segment: Segment,
+        producers: Producers,
+    ) -> Result<Self, StoreError> {
+        let head = Head { start, segment, producers };
+        let bytes = seal(CHUNK_MAGIC, &head);
+        if let Err(error) = fs::write(path, &bytes) {
+            let _ = fs::remove_file(path);
+            return Err(error).at(path);
+        }
+        Ok(Self::headed(id, head, bytes.len() as u64))
+    }
+
+    /// The chunk as it was before its first record. `None` if the file ends before its head does.
+    pub fn read_head(path: &Path, id: u64) -> Result<Option<Self>, StoreError> {
+        Ok(unseal(path, CHUNK_MAGIC)?.map(|(head, length)| Self::headed(id, head, length)))
+    }
+
+    /// `None` if there is no usable index, which only costs a longer walk.
+    pub fn read_index(path: &Path) -> Option<Self> {
+        unseal(path, INDEX_MAGIC).ok().flatten().map(|(chunk, _)| chunk)
+    }
+
+    pub fn write_index(&self, path: &Path) -> Result<(), StoreError> {
+        fs::write(path, seal(INDEX_MAGIC, self)).at(path)
+    }
+
+    /// Takes note of the record that now lies at the chunk's end.
+    pub fn push(&mut self, header: &Header) {
+        let meta = &mut self.meta;
+        if meta.bytes - self.index.last().map_or(0, |entry| entry.position) >= INDEX_INTERVAL {
+            self.index.push(IndexEntry { position: meta.bytes, before: meta.end });
+        }
+        if let Some(producer) = header.producer {
+            self.producers.record(producer, header.count, header.first.sequence);
+        }
+        meta.bytes += header.len() as u64;
+        meta.end = header.after(&meta.end);
+        meta.segment = header.first.segment;
+    }
+}
+
+fn seal(magic: &[u8; 8], value: &impl Serialize) -> Vec<u8> {
+    let json = serde_json::to_vec(value).expect("heads and indexes are plain data");
+    let mut bytes = magic.to_vec();
+    for word in [FORMAT, json.len() as u32, crc32fast::hash(&json)] {
+        bytes.put_u32_le(word);
+    }
+    bytes.extend(json);
+    bytes
+}
+
+/// The sealed value at the start of a file, and its length. `None` if the file is too short to hold one.
+fn unseal<T: DeserializeOwned>(path: &Path, magic: &[u8; 8]) -> Result<Option<(T, u64)>, StoreError> {
+    let damaged = |what| StoreError::Damaged { path: path.into(), position: 0, what };
+    let file = File::open(path).at(path)?;
+    let mut preamble = Vec::new();
+    (&file).take(PREAMBLE_BYTES).read_to_end(&mut preamble).at(path)?;
+    if (preamble.len() as u64) < PREAMBLE_BYTES {
+        return Ok(None);
+    }
+    let mut words =
+        preamble.strip_prefix(magic).ok_or_else(|| damaged("it does not start as hubsim's files do"))?;
+    let [found, length, checksum] = [(); 3].map(|()| words.get_u32_le());
+    if found > FORMAT {
+        return Err(StoreError::NewerFormat { path: path.into(), found });
+    }
+    let mut json = Vec::new();
+    (&file).take(length.min(16 << 20).into()).read_to_end(&mut json).at(path)?;
+    match serde_json::from_slice(&json) {
+        Ok(value) if crc32fast::hash(&json) == checksum => {
+            Ok(Some((value, PREAMBLE_BYTES + u64::from(length))))
+        }
+        Err(error) if error.is_eof() && json.len() < length as usize => Ok(None),
+        _ => Err(damaged("its head fails its checksum")),
+    }
+}
+
+pub fn read_at(mut file: &File, position: u64, into: &mut [u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(position))?;
+    file.read_exact(into)
+}
+
+pub fn write_at(mut file: &File, position: u64, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(position))?;
+    while !parts.is_empty() {
+        match file.write_vectored(parts) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut parts, written),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Reads headers through a small window, so that neither many small records nor a few large ones cost much.
+pub struct Headers<'a> {
+    file: &'a File,
+    length: u64,
+    window: Vec<u8>,
+    window_at: u64,
+}
+
+impl<'a> Headers<'a> {
+    pub fn new(file: &'a File, length: u64) -> Self {
+        Self { file, length, window: Vec::new(), window_at: 0 }
+    }
+
+    /// `None` if no undamaged header starts at `position`.
+    pub fn at(&mut self, position: u64) -> io::Result<Option<Header>> {
+        let end = position + HEADER_BYTES as u64;
+        if end > self.length {
+            return Ok(None);
+        }
+        if position < self.window_at || end > self.window_at + self.window.len() as u64 {
+            self.window.resize((self.length - position).min(SCAN_WINDOW as u64) as usize, 0);
+            self.window_at = position;
+            read_at(self.file, position, &mut self.window)?;
+        }
+        Ok(Header::decode(&self.window[(position - self.window_at) as usize..]))
+    }
+}

@@ -1,0 +1,296 @@
+//! One partition's events: appending, expiring and cutting. Its owner serialises all calls.
+
+mod read;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::IoSlice;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use read::{ReadPlace, Records};
+
+use super::chunk::{Chunk, ChunkMeta, chunk_path, index_path, write_at};
+use super::error::{At, StoreError};
+use super::recovery::Recovery;
+use super::{Batch, Change, Header, Store, Synced};
+use crate::model::position::{Boundary, Incarnation, PartitionKey, Segment, Stamp};
+use crate::model::producers::Producers;
+use crate::model::promotion::Cut;
+use crate::model::segments::SegmentHistory;
+use crate::model::time::Timestamp;
+
+/// What the catalogue holds for a partition.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct PartitionRecord {
+    begin: Boundary,
+    history: SegmentHistory,
+}
+
+impl PartitionRecord {
+    fn after(&self, cut: &Cut) -> Self {
+        let mut history = self.history.clone();
+        history.open(cut.start);
+        Self { begin: self.begin.earlier(cut.at), history }
+    }
+}
+
+pub(super) fn catalogue_prefixes(hub: Incarnation) -> [String; 2] {
+    [format!("partition/{hub}/"), format!("chunk/{hub}/")]
+}
+
+fn partition_key(key: PartitionKey) -> String {
+    format!("partition/{}/{}", key.hub, key.index)
+}
+
+fn chunks_prefix(key: PartitionKey) -> String {
+    format!("chunk/{}/{}/", key.hub, key.index)
+}
+
+struct OpenChunk {
+    chunk: Chunk,
+    path: PathBuf,
+}
+
+pub struct Log {
+    store: Arc<Store>,
+    key: PartitionKey,
+    directory: PathBuf,
+    record: PartitionRecord,
+    closed: BTreeMap<u64, ChunkMeta>,
+    open: Option<OpenChunk>,
+    /// Chunk ids are not reused while this process runs, so a reader's place never points into a stranger.
+    next_chunk: u64,
+    /// Nothing retained is older than this, which spares retention a lookup.
+    oldest: Timestamp,
+    /// Set while a cut that is in the catalogue has not reached the files. Nothing is read or written till then.
+    uncut: bool,
+    prefix: Vec<u8>,
+}
+
+impl Log {
+    /// Adds a new partition to `change`. Once that is committed, open it.
+    pub fn plan_new(key: PartitionKey, segment: Segment, change: &mut Change) {
+        let record = PartitionRecord { begin: Boundary::default(), history: SegmentHistory::new(segment) };
+        change.put(partition_key(key), &record);
+    }
+
+    pub fn open(store: &Arc<Store>, key: PartitionKey) -> Result<Self, StoreError> {
+        let missing = || StoreError::Catalogue {
+            path: store.path().into(),
+            what: format!("record {} is missing", partition_key(key)),
+        };
+        let chunks = store.catalogue.scan::<ChunkMeta>(&chunks_prefix(key))?;
+        let mut log = Self {
+            store: store.clone(),
+            key,
+            directory: store.partition_path(key),
+            record: store.catalogue.get(&partition_key(key))?.ok_or_else(missing)?,
+            closed: chunks.into_iter().map(|(_, meta)| (meta.id, meta)).collect(),
+            open: None,
+            next_chunk: 0,
+            oldest: Timestamp(i64::MIN),
+            uncut: true,
+            prefix: Vec::new(),
+        };
+        log.finish_cut()?;
+        log.drop_expired_chunks()?;
+        Ok(log)
+    }
+
+    fn recovery(&self) -> Recovery<'_> {
+        Recovery { store: &self.store, directory: &self.directory, history: &self.record.history }
+    }
+
+    fn chunk_key(&self, id: u64) -> String {
+        format!("{}{id:010}", chunks_prefix(self.key))
+    }
+
+    fn chunks(&self) -> impl DoubleEndedIterator<Item = &ChunkMeta> {
+        self.closed.values().chain(self.open.as_ref().map(|open| &open.chunk.meta))
+    }
+
+    pub fn key(&self) -> PartitionKey {
+        self.key
+    }
+
+    pub fn history(&self) -> &SegmentHistory {
+        &self.record.history
+    }
+
+    pub fn begin(&self) -> Boundary {
+        self.record.begin
+    }
+
+    pub fn end(&self) -> Boundary {
+        self.chunks().next_back().map_or(self.record.begin, |last| last.end.later(self.record.begin))
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.chunks().map(|chunk| chunk.bytes).sum()
+    }
+
+    pub fn producers(&self) -> &Producers {
+        static NONE: std::sync::LazyLock<Producers> = std::sync::LazyLock::new(Producers::default);
+        self.open.as_ref().map_or(&NONE, |open| &open.chunk.producers)
+    }
+
+    /// Stores a batch whole or not at all. Once this returns it survives a killed process; it survives a power
+    /// loss once the ticket, which comes only under `fsync`, has resolved.
+    pub fn append(
+        &mut self,
+        batch: &Batch<'_>,
+        now: Timestamp,
+    ) -> Result<(Header, Option<Synced>), StoreError> {
+        self.finish_cut()?;
+        let end = self.end();
+        let first = Stamp {
+            segment: self.history().current().segment,
+            sequence: self.history().next_sequence(&end),
+            offset: end.offset,
+            enqueued: end.last.map_or(now, |last| now.max(last.enqueued)),
+        };
+        let has_room =
+            |open: &OpenChunk| open.chunk.meta.bytes < self.store.chunk_bytes && open.chunk.meta.end == end;
+        if !self.open.as_ref().is_some_and(has_room) {
+            self.start_chunk()?;
+        }
+        let header = batch.frame(first, end.events_before, &mut self.prefix);
+        let OpenChunk { chunk, path } = self.open.as_mut().expect("a chunk was just started");
+        let file = self.store.files.get(path).at(path)?;
+        if let Err(error) =
+            write_at(&file, chunk.meta.bytes, &mut [IoSlice::new(&self.prefix), IoSlice::new(batch.bytes)])
+        {
+            let _ = file.set_len(chunk.meta.bytes);
+            return Err(error).at(path);
+        }
+        chunk.push(&header);
+        self.oldest = self.oldest.min(first.enqueued);
+        if self.prefix.capacity() > 16 << 10 {
+            self.prefix = Vec::new();
+        }
+        Ok((header, self.store.syncer.as_ref().map(|syncer| syncer.request(file))))
+    }
+
+    fn start_chunk(&mut self) -> Result<(), StoreError> {
+        self.write_index()?;
+        std::fs::create_dir_all(&self.directory).at(&self.directory)?;
+        let path = chunk_path(&self.directory, self.next_chunk);
+        let segment = self.history().current().segment;
+        let chunk = Chunk::create(&path, self.next_chunk, self.end(), segment, self.producers().clone())?;
+        self.next_chunk += 1;
+        if let Some(full) = self.open.replace(OpenChunk { chunk, path: path.clone() }) {
+            let meta = full.chunk.meta;
+            self.closed.insert(meta.id, meta);
+            let mut change = Change::default();
+            change.put(self.chunk_key(meta.id), &meta);
+            self.store.catalogue.note(change)?;
+        }
+        // The new file, and each directory between it and the data directory.
+        let durable = path.ancestors().take(if self.store.syncer.is_some() && cfg!(unix) { 5 } else { 0 });
+        durable.into_iter().try_for_each(|path| File::open(path).and_then(|file| file.sync_all()).at(path))
+    }
+
+    /// Saves what is known of the open chunk, so that the next start need not walk it.
+    pub fn write_index(&self) -> Result<(), StoreError> {
+        let Some(OpenChunk { chunk, path }) = self.open.as_ref().filter(|_| !self.uncut) else {
+            return Ok(());
+        };
+        if self.store.syncer.is_some() {
+            self.store.files.get(path).and_then(|file| file.sync_data()).at(path)?;
+        }
+        chunk.write_index(&index_path(&self.directory, chunk.meta.id))
+    }
+
+    /// Expires everything enqueued at or before `time`. Returns how far the log's beginning has moved.
+    pub fn expire(&mut self, time: Timestamp) -> Result<Option<(Boundary, Boundary)>, StoreError> {
+        if time < self.oldest {
+            return Ok(None);
+        }
+        let kept = self.first_after(time)?;
+        let moved = self.move_begin(kept.map_or(self.end(), |found| found.before))?;
+        self.oldest = kept.map_or(Timestamp(i64::MAX), |found| found.header.first.enqueued);
+        Ok(moved)
+    }
+
+    /// Expires everything. It is durable once the catalogue has been flushed.
+    pub fn purge(&mut self) -> Result<Option<(Boundary, Boundary)>, StoreError> {
+        self.finish_cut()?;
+        self.move_begin(self.end())
+    }
+
+    fn move_begin(&mut self, begin: Boundary) -> Result<Option<(Boundary, Boundary)>, StoreError> {
+        let before = self.record.begin;
+        if begin.sequence <= before.sequence {
+            return Ok(None);
+        }
+        let mut change = Change::default();
+        change.put(partition_key(self.key), &PartitionRecord { begin, history: self.history().clone() });
+        self.store.catalogue.note(change)?;
+        self.record.begin = begin;
+        self.drop_expired_chunks()?;
+        Ok(Some((before, begin)))
+    }
+
+    fn drop_expired_chunks(&mut self) -> Result<(), StoreError> {
+        let begin = self.record.begin.sequence;
+        let spent = |meta: &ChunkMeta| meta.end.sequence <= begin && meta.bytes > meta.records_from;
+        // An empty chunk takes over from a spent open one, to keep the producers' state.
+        if self.open.as_ref().is_some_and(|open| spent(&open.chunk.meta)) {
+            self.start_chunk()?;
+        }
+        let doomed: Vec<u64> =
+            self.closed.values().filter(|meta| meta.end.sequence <= begin).map(|meta| meta.id).collect();
+        if doomed.is_empty() {
+            return Ok(());
+        }
+        let mut change = Change::default();
+        doomed.iter().for_each(|id| change.remove(self.chunk_key(*id)));
+        self.store.catalogue.commit(change)?;
+        for id in doomed {
+            self.closed.remove(&id);
+            self.recovery().remove(id)?;
+        }
+        Ok(())
+    }
+
+    /// Adds a new segment, and the cut that comes with it, to `change`. Once that is committed, call [`Self::cut`].
+    pub fn plan_cut(&self, cut: &Cut, change: &mut Change) {
+        change.put(partition_key(self.key), &self.record.after(cut));
+        if !cut.start.lost().is_empty() {
+            let reopened = self.closed.values().filter(|meta| meta.end.sequence >= cut.at.sequence);
+            reopened.for_each(|meta| change.remove(self.chunk_key(meta.id)));
+        }
+    }
+
+    pub fn cut(&mut self, cut: &Cut) -> Result<(), StoreError> {
+        self.record = self.record.after(cut);
+        if !cut.start.lost().is_empty() {
+            self.closed.retain(|_, meta| meta.end.sequence < cut.at.sequence);
+            (self.open, self.uncut) = (None, true);
+        }
+        self.finish_cut()
+    }
+
+    /// Makes the files agree with the segment history. This is all that start-up has to do, too.
+    fn finish_cut(&mut self) -> Result<(), StoreError> {
+        if !self.uncut {
+            return Ok(());
+        }
+        let mut closed = self.closed.clone();
+        let open = self.recovery().run(&mut closed)?;
+        let mut change = Change::default();
+        for meta in closed.values().filter(|meta| !self.closed.contains_key(&meta.id)) {
+            change.put(self.chunk_key(meta.id), meta);
+        }
+        self.store.catalogue.note(change)?;
+        self.closed = closed;
+        self.open = open.map(|chunk| OpenChunk { path: chunk_path(&self.directory, chunk.meta.id), chunk });
+        let unused = self.chunks().next_back().map_or(0, |last| last.id + 1);
+        self.next_chunk = self.next_chunk.max(unused);
+        self.uncut = false;
+        Ok(())
+    }
+}

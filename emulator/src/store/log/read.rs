@@ -1,0 +1,226 @@
+//! Finding and reading records. Nothing leaves here before it has passed its checksum.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::path::Path;
+
+use super::Log;
+use crate::model::position::{Boundary, Offset, SequenceNumber};
+use crate::model::time::Timestamp;
+use crate::store::chunk::{Chunk, ChunkMeta, Headers, IndexEntry, chunk_path, index_path, read_at};
+use crate::store::error::{At, StoreError};
+use crate::store::record::{HEADER_BYTES, Header, Record};
+
+/// One read takes this much, or one record if that is more.
+const READ_BYTES: usize = 64 << 10;
+
+/// Where a reader's next record is, so that reading on needs no lookup.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadPlace {
+    chunk: u64,
+    position: u64,
+    /// The length of the record there, or 0 if that is not known.
+    len: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Found {
+    pub before: Boundary,
+    pub header: Header,
+    place: ReadPlace,
+}
+
+/// Records that have been read and not yet used, in a buffer that is used again.
+#[derive(Default)]
+pub struct Records {
+    bytes: Vec<u8>,
+    waiting: VecDeque<(Header, usize)>,
+}
+
+impl Records {
+    pub fn front(&self) -> Option<Record<'_>> {
+        let (header, at) = self.waiting.front()?;
+        Some(Record { header, body: &self.bytes[at + HEADER_BYTES..at + header.len()] })
+    }
+
+    pub fn pop(&mut self) {
+        self.waiting.pop_front();
+    }
+
+    pub fn clear(&mut self) {
+        self.waiting.clear();
+    }
+
+    /// Gives back a large buffer, so that a thousand idle readers do not each keep one.
+    pub fn shrink(&mut self) {
+        if self.waiting.is_empty() && self.bytes.len() > 4 << 10 {
+            *self = Self::default();
+        }
+    }
+}
+
+impl Log {
+    fn path_of(&self, id: u64) -> Cow<'_, Path> {
+        match self.open.as_ref().filter(|open| open.chunk.meta.id == id) {
+            Some(open) => Cow::Borrowed(&open.path),
+            None => Cow::Owned(chunk_path(&self.directory, id)),
+        }
+    }
+
+    fn chunk(&self, id: u64) -> Option<&ChunkMeta> {
+        self.open
+            .as_ref()
+            .map(|open| &open.chunk.meta)
+            .filter(|meta| meta.id == id)
+            .or_else(|| self.closed.get(&id))
+    }
+
+    /// The first record after which `reached` holds. It must go from false to true along the log.
+    fn find(&self, reached: impl Fn(&Boundary) -> bool) -> Result<Option<Found>, StoreError> {
+        if self.uncut {
+            let path = self.directory.clone();
+            return Err(StoreError::Damaged {
+                path,
+                position: 0,
+                what: "a failover's cut could not be finished",
+            });
+        }
+        let Some(meta) = self.chunks().find(|meta| meta.bytes > meta.records_from && reached(&meta.end))
+        else {
+            return Ok(None);
+        };
+        let nearest = |index: &[IndexEntry]| {
+            index[..index.partition_point(|entry| !reached(&entry.before))].last().copied()
+        };
+        let entry = match &self.open {
+            Some(open) if open.chunk.meta.id == meta.id => nearest(&open.chunk.index),
+            _ => Chunk::read_index(&index_path(&self.directory, meta.id))
+                .and_then(|chunk| nearest(&chunk.index)),
+        };
+        let IndexEntry { mut position, mut before } =
+            entry.unwrap_or(IndexEntry { position: meta.records_from, before: meta.start });
+        let path = self.path_of(meta.id);
+        let file = self.store.files.get(&path).at(&path)?;
+        let mut headers = Headers::new(&file, meta.bytes);
+        while let Some(header) = headers.at(position).at(&path)? {
+            let after = header.after(&before);
+            if reached(&after) {
+                return Ok(Some(Found {
+                    before,
+                    header,
+                    place: ReadPlace { chunk: meta.id, position, len: header.len() },
+                }));
+            }
+            (position, before) = (position + header.len() as u64, after);
+        }
+        Err(StoreError::Damaged {
+            path: path.into(),
+            position,
+            what: "the record header there fails its checksum",
+        })
+    }
+
+    /// The first record that holds `sequence` or anything later.
+    pub fn first_from(&self, sequence: SequenceNumber) -> Result<Option<Found>, StoreError> {
+        self.find(|after| after.sequence > sequence)
+    }
+
+    /// The first batch enqueued after `time`, expired or not.
+    pub fn first_after(&self, time: Timestamp) -> Result<Option<Found>, StoreError> {
+        self.find(|after| after.last.is_some_and(|last| last.enqueued > time))
+    }
+
+    /// The number of the first event at or after `offset`.
+    pub fn sequence_at(&self, offset: Offset) -> Result<SequenceNumber, StoreError> {
+        let Some(found) = self.find(|after| after.last.is_some_and(|last| last.offset >= offset))? else {
+            return Ok(self.end().sequence);
+        };
+        let mut records = Records::default();
+        self.read_from(found.place, found.header.end_sequence(), &mut records)?;
+        let stamp = records.front().and_then(|record| record.stamps().find(|stamp| stamp.offset >= offset));
+        Ok(stamp.map_or(found.header.end_sequence(), |stamp| stamp.sequence))
+    }
+
+    /// How many events came before `sequence`, counting expired ones.
+    pub fn events_before(&self, sequence: SequenceNumber) -> Result<u64, StoreError> {
+        if sequence <= self.begin().sequence {
+            return Ok(self.begin().events_before);
+        }
+        Ok(self.first_from(sequence)?.map_or(self.end().events_before, |Found { header, .. }| {
+            header.events_before + sequence.0.saturating_sub(header.first.sequence.0).min(header.events())
+        }))
+    }
+
+    /// Replaces `into` with the next few records that hold `from` or later and start before `until`. `place` is
+    /// what the previous call left there, if `from` follows on from that call's records.
+    pub fn read(
+        &self,
+        from: SequenceNumber,
+        until: SequenceNumber,
+        place: &mut Option<ReadPlace>,
+        into: &mut Records,
+    ) -> Result<(), StoreError> {
+        into.clear();
+        let begin = self.begin().sequence;
+        if from.max(begin) >= until.min(self.end().sequence) {
+            return Ok(());
+        }
+        let still_good = |place: &ReadPlace| {
+            from >= begin && self.chunk(place.chunk).is_some_and(|meta| place.position < meta.bytes)
+        };
+        let start = match place.filter(still_good) {
+            Some(place) => Some(place),
+            None => self.first_from(from.max(begin))?.map(|found| found.place),
+        };
+        *place = start.map(|start| self.read_from(start, until, into)).transpose()?;
+        Ok(())
+    }
+
+    fn read_from(
+        &self,
+        place: ReadPlace,
+        until: SequenceNumber,
+        into: &mut Records,
+    ) -> Result<ReadPlace, StoreError> {
+        let path = self.path_of(place.chunk);
+        let damaged = |what| StoreError::Damaged { path: path.to_path_buf(), position: place.position, what };
+        let available = self.chunk(place.chunk).map_or(0, |meta| meta.bytes - place.position) as usize;
+        // One header more than is needed, which tells the next read its length.
+        let wanted = (place.len + HEADER_BYTES).max(READ_BYTES).min(available);
+        if into.bytes.len() < wanted {
+            into.bytes = vec![0; wanted];
+        }
+        let bytes = &mut into.bytes[..wanted];
+        match self.store.files.get(&path).and_then(|file| read_at(&file, place.position, bytes)) {
+            Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+                return Err(damaged("the file ends too soon"));
+            }
+            result => result.at(&path)?,
+        }
+
+        let mut used = 0;
+        let next = loop {
+            let header = Header::decode(&bytes[used..]);
+            let Some(header) = header.filter(|header| used + header.len() <= wanted) else { break header };
+            let record = Record { header: &header, body: &bytes[used + HEADER_BYTES..used + header.len()] };
+            if header.first.sequence >= until || !record.is_intact() {
+                break Some(header);
+            }
+            into.waiting.push_back((header, used));
+            used += header.len();
+        };
+        let rest = ReadPlace {
+            position: place.position + used as u64,
+            len: next.map_or(0, |next| next.len()),
+            ..place
+        };
+        match next {
+            _ if used > 0 => Ok(rest),
+            Some(header) if header.first.sequence >= until => Ok(rest),
+            Some(header) if header.len() > wanted && header.len() <= available => {
+                self.read_from(rest, until, into)
+            }
+            _ => Err(damaged("the record there fails its checksum")),
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! One batch as it lies in a chunk: a header, the partition key, where each event is, and the sender's bytes.
+//!
+//! The header and the body each have a checksum, so that a scan can walk headers without reading events.
+
+use bytes::{Buf, BufMut};
+
+use crate::model::position::{Boundary, Offset, Segment, SequenceNumber, Stamp, offset_step};
+use crate::model::producers::ProducerStamp;
+use crate::model::time::Timestamp;
+
+pub const HEADER_BYTES: usize = 84;
+/// Lets recovery look for a header in damaged bytes without a checksum at every position.
+const MARK: u8 = 0xE7;
+const SPAN_BYTES: usize = 8;
+
+/// The protocol whose bytes a record holds. They are translated only when another protocol reads them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Amqp = 1,
+    Kafka = 2,
+}
+
+/// Where one event's encoded message lies in the sender's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub start: u32,
+    pub len: u32,
+}
+
+/// What a sender asks to have stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    pub protocol: Protocol,
+    /// A control record takes sequence numbers and holds no event.
+    pub control: bool,
+    pub count: u32,
+    /// One for each event of an AMQP batch. A Kafka batch has none, and spreads its size evenly.
+    pub spans: &'a [Span],
+    pub bytes: &'a [u8],
+    /// Empty if there is none.
+    pub key: &'a str,
+    pub producer: Option<ProducerStamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub protocol: Protocol,
+    pub control: bool,
+    pub count: u32,
+    /// Of the first event. All share its segment and enqueued time.
+    pub first: Stamp,
+    pub producer: Option<ProducerStamp>,
+    pub events_before: u64,
+    /// How far the whole batch, and its last event alone, move the offset.
+    offset_span: u32,
+    last_step: u32,
+    key_len: u16,
+    body_len: u32,
+    body_checksum: u32,
+}
+
+impl<'a> Batch<'a> {
+    /// A batch of AMQP messages, with no key and no producer.
+    pub fn amqp(bytes: &'a [u8], spans: &'a [Span]) -> Self {
+        let count = spans.len() as u32;
+        Self { protocol: Protocol::Amqp, control: false, count, spans, bytes, key: "", producer: None }
+    }
+
+    /// Writes everything that goes before the sender's bytes into `prefix`.
+    pub(super) fn frame(&self, first: Stamp, events_before: u64, prefix: &mut Vec<u8>) -> Header {
+        prefix.clear();
+        prefix.resize(HEADER_BYTES, 0);
+        prefix.put_slice(self.key.as_bytes());
+        let mut offset_span = 0;
+        for span in self.spans {
+            prefix.put_u64_le(u64::from(span.start) | u64::from(span.len) << 32);
+            offset_span += offset_step(span.len);
+        }
+        let last_step = match self.spans.last() {
+            Some(last) => offset_step(last.len),
+            None => {
+                let even = (self.bytes.len() as u64).div_ceil(self.count.max(1).into()).max(1);
+                offset_span = even * u64::from(self.count);
+                even
+            }
+        };
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(&prefix[HEADER_BYTES..]);
+        checksum.update(self.bytes);
+        let header = Header {
+            protocol: self.protocol,
+            control: self.control,
+            count: self.count,
+            first,
+            producer: self.producer,
+            events_before,
+            offset_span: offset_span as u32,
+            last_step: last_step as u32,
+            key_len: self.key.len() as u16,
+            body_len: (prefix.len() - HEADER_BYTES + self.bytes.len()) as u32,
+            body_checksum: checksum.finalize(),
+        };
+        header.encode(&mut prefix[..HEADER_BYTES]);
+        header
+    }
+}
+
+impl Header {
+    fn encode(&self, bytes: &mut [u8]) {
+        let (fields, checksum) = bytes.split_at_mut(HEADER_BYTES - 4);
+        let producer = self.producer.unwrap_or(ProducerStamp { id: 0, epoch: 0, number: 0 });
+        let mut out = &mut fields[..];
+        out.put_slice(&[MARK, self.protocol as u8, self.control.into(), self.producer.is_some().into()]);
+        for word in [self.body_len, self.body_checksum, self.count, self.offset_span, self.last_step] {
+            out.put_u32_le(word);
+        }
+        for word in [self.first.segment.0, self.first.sequence.0, self.first.offset.0, self.events_before] {
+            out.put_u64_le(word);
+        }
+        out.put_i64_le(self.first.enqueued.0);
+        out.put_i64_le(producer.id);
+        out.put_i32_le(producer.number);
+        out.put_i16_le(producer.epoch);
+        out.put_u16_le(self.key_len);
+        checksum.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
+    }
+
+    /// `None` unless `bytes` start with a whole, undamaged header.
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let (mut fields, mut checksum) = bytes.get(..HEADER_BYTES)?.split_at(HEADER_BYTES - 4);
+        if fields[0] != MARK || crc32fast::hash(fields) != checksum.get_u32_le() {
+            return None;
+        }
+        let [_, protocol, control, has_producer] = [(); 4].map(|()| fields.get_u8());
+        let [body_len, body_checksum, count, offset_span, last_step] = [(); 5].map(|()| fields.get_u32_le());
+        let [segment, sequence, offset, events_before] = [(); 4].map(|()| fields.get_u64_le());
+        let enqueued = Timestamp(fields.get_i64_le());
+        let producer = ProducerStamp {
+            id: fields.get_i64_le(),
+            number: fields.get_i32_le(),
+            epoch: fields.get_i16_le(),
+        };
+        let header = Self {
+            protocol: [Protocol::Amqp, Protocol::Kafka].into_iter().find(|known| *known as u8 == protocol)?,
+            control: control != 0,
+            count,
+            first: Stamp {
+                segment: Segment(segment),
+                sequence: SequenceNumber(sequence),
+                offset: Offset(offset),
+                enqueued,
+            },
+            producer: (has_producer != 0).then_some(producer),
+            events_before,
+            offset_span,
+            last_step,
+            key_len: fields.get_u16_le(),
+            body_len,
+            body_checksum,
+        };
+        let sane = count > 0
+            && last_step <= offset_span
+            && header.bytes_start() <= body_len as usize
+            && (sequence | offset | events_before) < 1 << 62;
+        sane.then_some(header)
+    }
+
+    /// The length of the whole record.
+    pub fn len(&self) -> usize {
+        HEADER_BYTES + self.body_len as usize
+    }
+
+    /// One more than the record's last sequence number.
+    pub fn end_sequence(&self) -> SequenceNumber {
+        self.first.sequence.plus(self.count.into())
+    }
+
+    pub fn events(&self) -> u64 {
+        if self.control { 0 } else { self.count.into() }
+    }
+
+    /// The boundary after this record, given the one before it.
+    pub fn after(&self, before: &Boundary) -> Boundary {
+        let offset = Offset(self.first.offset.0 + u64::from(self.offset_span));
+        let last = Stamp {
+            sequence: SequenceNumber(self.end_sequence().0 - 1),
+            offset: Offset(offset.0 - u64::from(self.last_step)),
+            ..self.first
+        };
+        Boundary {
+            sequence: self.end_sequence(),
+            offset,
+            events_before: self.events_before + self.events(),
+            last: if self.control { before.last } else { Some(last) },
+        }
+    }
+
+    fn bytes_start(&self) -> usize {
+        let spans = if self.protocol == Protocol::Amqp { self.count as usize } else { 0 };
+        usize::from(self.key_len) + spans * SPAN_BYTES
+    }
+}
+
+/// A record in memory.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub header: &'a Header,
+    pub(super) body: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn is_intact(&self) -> bool {
+        crc32fast::hash(self.body) == self.header.body_checksum
+    }
+
+    /// The partition key as UTF-8; empty if there is none.
+    pub fn key(&self) -> &'a [u8] {
+        &self.body[..self.header.key_len.into()]
+    }
+
+    /// What the sender sent.
+    pub fn bytes(&self) -> &'a [u8] {
+        &self.body[self.header.bytes_start()..]
+    }
+
+    fn span(&self, index: u32) -> Option<Span> {
+        let table = &self.body[self.header.key_len.into()..self.header.bytes_start()];
+        let mut entry = table.get(index as usize * SPAN_BYTES..)?.get(..SPAN_BYTES)?;
+        Some(Span { start: entry.get_u32_le(), len: entry.get_u32_le() })
+    }
+
+    /// The encoded message of one event. `None` in a record that AMQP did not write.
+    pub fn message(&self, index: u32) -> Option<&'a [u8]> {
+        let span = self.span(index)?;
+        self.bytes().get(span.start as usize..)?.get(..span.len as usize)
+    }
+
+    /// How far the event at `index` moves the offset.
+    pub fn step(&self, index: u32) -> u64 {
+        self.span(index).map_or(self.header.last_step.into(), |span| offset_step(span.len))
+    }
+
+    /// Where each event of the record is.
+    pub fn stamps(self) -> impl Iterator<Item = Stamp> + 'a {
+        (0..self.header.count).scan(self.header.first, move |next, index| {
+            let stamp = *next;
+            next.sequence.0 += 1;
+            next.offset.0 += self.step(index);
+            Some(stamp)
+        })
+    }
+}
