@@ -1,0 +1,1 @@
+//! The `hubsim` binary, run as a user runs it.

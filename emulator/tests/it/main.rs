@@ -1,0 +1,1 @@
+//! The emulator from outside: through its sockets and its `Admin`.

@@ -1,0 +1,1 @@
+//! Drills, profiles and the checkpoint doctor: what hubsim does to an application, and its verdicts.
