@@ -12,6 +12,7 @@ mod context;
 mod credential;
 mod error;
 mod event;
+mod finish;
 mod options;
 mod position;
 mod processor;
@@ -41,3 +42,7 @@ pub use store::{
     BlobCondition, BlobStore, Checkpoint, CheckpointStore, Checkpoints, MemoryStore, Ownership,
     OwnershipStore, SledStore, StoreScope, StoredBlob, TableStore,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/client.md")]
+struct Manual;

@@ -18,6 +18,7 @@ use super::rpc::Node;
 use super::socket::{self, Cutter};
 use super::{errors, unique_name};
 use crate::credential::Credential;
+use crate::finish::finish;
 use crate::{ClientOptions, Error, ErrorKind, Result, tls};
 
 const MAX_FRAME_SIZE: u32 = 256 * 1024;
@@ -27,6 +28,7 @@ const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Keeps a provider that hands out nearly expired tokens from being asked in a tight loop.
 const SHORTEST_RENEWAL: Duration = Duration::from_millis(250);
+const RENEWAL_AFTER_EXPIRY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Connector {
     pub options: ClientOptions,
@@ -39,7 +41,7 @@ pub(crate) struct Connector {
 
 pub(super) struct Connection {
     cutter: Cutter,
-    handle: Mutex<ConnectionHandle<()>>,
+    handle: Arc<Mutex<ConnectionHandle<()>>>,
     opened: Instant,
     credential: Credential,
     claims_node: Node,
@@ -157,7 +159,7 @@ impl Connector {
             .map_err(errors::open)?;
         Ok(Connection {
             cutter,
-            handle: Mutex::new(handle),
+            handle: Arc::new(Mutex::new(handle)),
             opened: Instant::now(),
             credential: options.credential.clone(),
             claims_node: Node::new("$cbs", false),
@@ -191,17 +193,15 @@ impl Connector {
 
 impl Connection {
     pub async fn begin(&self) -> Result<SessionHandle<()>> {
-        let mut handle = self.handle.lock().await;
-        let session = Session::begin(&mut handle).await;
-        if session.is_err() {
-            self.cutter.cut();
-        }
-        session.map_err(errors::begin)
+        let mut handle = self.handle.clone().lock_owned().await;
+        // The answer to an abandoned begin would end the connection.
+        let session = finish(async move { Session::begin(&mut handle).await.map_err(errors::begin) });
+        session.await.inspect_err(|_| self.cutter.cut())
     }
 
     async fn authorise(self: &Arc<Self>, audience: String, limit: Duration) -> Result<()> {
         let mut claims = self.claims.lock().await;
-        if claims.get(&audience).is_none_or(AbortOnDropHandle::is_finished) {
+        if !claims.contains_key(&audience) {
             let expires = self.put_token(&audience).await?;
             let renewal =
                 tokio::spawn(keep_authorised(Arc::downgrade(self), audience.clone(), expires, limit));
@@ -225,8 +225,9 @@ async fn keep_authorised(
     mut expires: SystemTime,
     limit: Duration,
 ) {
-    while let Ok(left) = expires.duration_since(SystemTime::now()) {
-        sleep((left / 2).max(SHORTEST_RENEWAL)).await;
+    loop {
+        let left = expires.duration_since(SystemTime::now());
+        sleep(left.map_or(RENEWAL_AFTER_EXPIRY, |left| (left / 2).max(SHORTEST_RENEWAL))).await;
         let Some(connection) = connection.upgrade().filter(|connection| !connection.cutter.is_cut()) else {
             return;
         };

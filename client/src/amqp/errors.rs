@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 
 // Functions and not `From` impls, which would make the AMQP library part of our public surface.
 
-fn lost(detail: impl std::fmt::Display) -> Error {
+pub(super) fn lost(detail: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Connection, format!("the connection or link was lost: {detail}"))
 }
 
@@ -54,7 +54,7 @@ fn link_state(error: LinkStateError) -> Error {
     }
 }
 
-pub(super) fn detach(error: DetachError) -> Error {
+fn detach(error: DetachError) -> Error {
     match error {
         DetachError::RemoteDetachedWithError(error) | DetachError::RemoteClosedWithError(error) => {
             remote(error)

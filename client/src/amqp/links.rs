@@ -9,9 +9,14 @@ use fe2o3_amqp::{Receiver, Sender};
 use futures_util::FutureExt as _;
 use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
+use tokio::runtime::Handle;
+use tokio::task::unconstrained;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::encode::{Envelope, PRODUCER_ID, PRODUCER_LEVEL, PRODUCER_NUMBER, Stamp};
 use super::{Connector, GEO_REPLICATION, decode, errors, unique_name};
+use crate::finish::finish;
 use crate::{Error, ErrorKind, EventPosition, Idempotence, ReadOptions, ReceivedEvent, Result};
 
 const SELECTOR: &str = "apache.org:selector-filter:string";
@@ -20,7 +25,9 @@ const DEFAULT_MAX_SIZE: usize = 1024 * 1024;
 
 pub(crate) struct SendLink {
     sender: Sender,
-    session: SessionHandle<()>,
+    /// The AMQP library never resolves a send whose session has gone, so we watch for that ourselves.
+    session_ended: CancellationToken,
+    _session: AbortOnDropHandle<()>,
 }
 
 impl SendLink {
@@ -48,8 +55,14 @@ impl SendLink {
                 ]));
         }
         let mut session = connector.session(hub).await?;
-        let sender = builder.attach(&mut session).await.map_err(errors::attach_sender)?;
-        Ok(Self { sender, session })
+        finish(async move {
+            let sender = builder.attach(&mut session).await.map_err(errors::attach_sender)?;
+            let session_ended = CancellationToken::new();
+            let signal = session_ended.clone().drop_guard();
+            let watcher = tokio::spawn(async move { drop((session.on_end().await, signal)) });
+            Ok(Self { sender, session_ended, _session: AbortOnDropHandle::new(watcher) })
+        })
+        .await
     }
 
     pub fn max_size(&self) -> usize {
@@ -70,26 +83,27 @@ impl SendLink {
         self.sender.properties(read).ok_or_else(refused)
     }
 
-    /// Why the link has ended, if it has. It must not be used after that.
-    pub fn ended(&mut self) -> Option<Error> {
-        let detached = tokio::task::unconstrained(self.sender.on_detach()).now_or_never().map(errors::detach);
-        detached.or_else(|| {
-            self.session.is_ended().then(|| Error::new(ErrorKind::Connection, "the link was lost"))
-        })
+    pub fn has_ended(&mut self) -> bool {
+        self.session_ended.is_cancelled() || unconstrained(self.sender.on_detach()).now_or_never().is_some()
     }
 
     /// Queues the frames, and returns the wait for the outcome. Dropping this call part of the way
     /// through leaves half a delivery on the link.
     pub async fn start(&mut self, envelope: &Envelope) -> Result<impl Future<Output = Result<()>> + use<>> {
         let outcome = self.sender.send_batchable_ref(&envelope.sendable).await.map_err(errors::send)?;
-        Ok(outcome.map(errors::outcome))
+        let session_ended = self.session_ended.clone();
+        Ok(async move {
+            tokio::select! {
+                biased;
+                outcome = unconstrained(outcome) => errors::outcome(outcome),
+                () = session_ended.cancelled() => Err(errors::lost("the send has no outcome")),
+            }
+        })
     }
 }
 
-pub(crate) struct ReceiveLink {
-    receiver: Receiver,
-    _session: SessionHandle<()>,
-}
+/// Empty once it has failed.
+pub(crate) struct ReceiveLink(Option<(Receiver, SessionHandle<()>)>);
 
 impl ReceiveLink {
     pub async fn attach(
@@ -124,20 +138,39 @@ impl ReceiveLink {
             builder = builder.add_desired_capabilities("com.microsoft:enable-receiver-runtime-metric");
         }
         let mut session = connector.session(&group_path).await?;
-        let receiver = builder.attach(&mut session).await.map_err(errors::attach_receiver)?;
-        Ok(Self { receiver, _session: session })
+        finish(async move {
+            let receiver = builder.attach(&mut session).await.map_err(errors::attach_receiver)?;
+            Ok(Self(Some((receiver, session))))
+        })
+        .await
     }
 
     /// The outer error ends the link. The inner one is a single event that cannot be decoded.
     pub async fn receive(&mut self) -> Result<Result<ReceivedEvent>> {
-        match self.receiver.recv::<Body<Value>>().await {
+        let (receiver, _) = self.0.as_mut().ok_or_else(|| errors::lost("it had already failed"))?;
+        match receiver.recv::<Body<Value>>().await {
             Ok(delivery) => Ok(decode::event(delivery.into_message())),
             Err(RecvError::MessageDecode(undecodable)) => {
                 // This returns its credit. If the link has failed, the next call says so.
-                let _ = self.receiver.accept(undecodable.info).await;
+                let _ = receiver.accept(undecodable.info).await;
                 Ok(Err(Error::protocol(undecodable.source.to_string())))
             }
-            Err(error) => Err(errors::receive(error)),
+            Err(error) => {
+                self.0 = None;
+                Err(errors::receive(error))
+            }
+        }
+    }
+}
+
+/// Events still on their way to a receiver that has simply gone make the AMQP library close the whole
+/// connection, so the receiver stays until the service has answered its detach.
+impl Drop for ReceiveLink {
+    fn drop(&mut self) {
+        if let Some((receiver, session)) = self.0.take()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(async move { drop((receiver.close().await, session)) });
         }
     }
 }

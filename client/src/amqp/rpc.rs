@@ -74,7 +74,14 @@ impl Links {
             .application_properties(ApplicationProperties(properties.collect()))
             .value(body)
             .build();
-        errors::outcome(self.requests.send(request).await)?;
+        let outcome = self.requests.send_batchable(request).await.map_err(errors::send)?;
+        // Only the reply link notices a lost session, so the two are awaited together.
+        let taken = async { errors::outcome(outcome.await) };
+        let ((), reply) = futures_util::try_join!(taken, self.reply(id))?;
+        Ok(reply)
+    }
+
+    async fn reply(&mut self, id: MessageId) -> Result<Message<Body<Value>>> {
         loop {
             let reply = self.replies.recv::<Body<Value>>().await.map_err(errors::receive)?.into_message();
             if reply.properties.as_ref().and_then(|found| found.correlation_id.as_ref()) == Some(&id) {

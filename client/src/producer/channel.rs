@@ -1,18 +1,14 @@
 //! The way to one address: a link that is rebuilt as needed, with retries and idempotent numbering.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 
-use futures_util::FutureExt as _;
-use futures_util::future::BoxFuture;
-use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use super::Idempotence;
 use crate::amqp::Connector;
 use crate::amqp::encode::{Envelope, Stamp};
 use crate::amqp::links::SendLink;
+use crate::finish::finish;
 use crate::{ErrorKind, Result};
 
 pub(super) struct Channel {
@@ -74,7 +70,7 @@ impl Channel {
     /// The caller puts the link back if it is still fit for use.
     async fn take_link(&self, state: &mut State) -> Result<SendLink> {
         if let Some(mut link) = state.link.take()
-            && link.ended().is_none()
+            && !link.has_ended()
         {
             return Ok(link);
         }
@@ -121,33 +117,5 @@ impl Channel {
         }
         *state = State { link: Some(link), stored: *last_sent };
         Ok(())
-    }
-}
-
-/// Runs `work` in place, and hands it to the runtime to finish if the caller drops it.
-fn finish<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Finish<Result<T>> {
-    Finish(Some(work.boxed()))
-}
-
-struct Finish<T: Send + 'static>(Option<BoxFuture<'static, T>>);
-
-impl<T: Send + 'static> Future for Finish<T> {
-    type Output = T;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        let Some(work) = &mut self.0 else { return Poll::Pending };
-        let output = ready!(work.poll_unpin(cx));
-        self.0 = None;
-        Poll::Ready(output)
-    }
-}
-
-impl<T: Send + 'static> Drop for Finish<T> {
-    fn drop(&mut self) {
-        if let Some(work) = self.0.take()
-            && let Ok(runtime) = Handle::try_current()
-        {
-            runtime.spawn(work);
-        }
     }
 }

@@ -1,5 +1,10 @@
 //! The client against the emulator, and the stores against their contract.
 
 mod azurite;
+mod connections;
+mod generations;
+mod processing;
+mod receiving;
+mod sending;
 mod stores;
 mod support;
