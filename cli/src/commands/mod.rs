@@ -7,7 +7,10 @@ mod group;
 mod hub;
 mod journal;
 mod namespace;
+mod send;
 pub mod serve;
+mod tail;
+mod target;
 
 use std::time::Duration;
 
@@ -61,6 +64,10 @@ pub enum Command {
     /// Make, list and delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
+    /// Send one event, or lines or JSON from a file or standard input
+    Send(send::Args),
+    /// Show a hub's events as they arrive
+    Tail(tail::Args),
     /// Control geo-replication, and fail over
     #[command(subcommand)]
     Geo(geo::Command),
@@ -99,6 +106,8 @@ impl Command {
             Self::Namespace(command) => namespace::run(command, common).await,
             Self::Hub(command) => hub::run(command, common).await,
             Self::Group(command) => group::run(command, common).await,
+            Self::Send(args) => send::run(args, common).await,
+            Self::Tail(args) => tail::run(args, common).await,
             Self::Geo(command) => geo::run(command, common).await,
             Self::Backlog(args) => backlog::run(args, common).await,
             Self::Fault(command) => fault::run(command, common).await,

@@ -1,0 +1,124 @@
+//! `hubsim tail`.
+
+mod show;
+mod start;
+
+use std::io::IsTerminal;
+
+use futures_util::stream::{self, LocalBoxStream};
+use futures_util::{StreamExt as _, future};
+use hubsim_client::{Consumer, DEFAULT_CONSUMER_GROUP, Error, Events, ReadOptions, ReceivedEvent};
+use start::Start;
+
+use super::Common;
+use super::target::{Target, failure};
+use crate::failure::Failure;
+use crate::{output, signals};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// earliest; latest; an event, as 130, 2:130, 2:130:8320 or offset=8320; a UTC time; or how long ago,
+    /// as 5m [default: latest, or earliest with --no-follow]
+    #[arg(long, value_name = "START", value_parser = Start::parse, allow_hyphen_values = true)]
+    from: Option<Start>,
+    /// Stop after this many events
+    #[arg(long, value_name = "N")]
+    count: Option<usize>,
+    /// Stop at the events that the hub holds now, instead of waiting for more
+    #[arg(long)]
+    no_follow: bool,
+    /// Read only this partition
+    #[arg(long, value_name = "P")]
+    partition: Option<u32>,
+    /// Read through this consumer group. No checkpoint is written, and no other reader is displaced
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_CONSUMER_GROUP)]
+    group: String,
+}
+
+type Lines<'a> = LocalBoxStream<'a, Result<String, Failure>>;
+
+pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
+    let stop = signals::stop_requested()?;
+    tokio::select! {
+        outcome = follow(&args, common) => outcome,
+        () = stop => Ok(()),
+    }
+}
+
+async fn follow(args: &Args, common: &Common) -> Result<(), Failure> {
+    let refused = |error| failure(&error, "");
+    let consumer = Consumer::open(args.target.options(common).await?, &args.group).await.map_err(refused)?;
+    let ids = match args.partition {
+        Some(id) => vec![id.to_string()],
+        None => consumer.hub_properties().await.map_err(refused)?.partition_ids,
+    };
+    let usual =
+        if args.no_follow { Start::At(hubsim_client::EventPosition::earliest()) } else { Start::Latest };
+    let start = args.from.as_ref().unwrap_or(&usual);
+    let opening = ids.iter().map(|id| open(&consumer, id, start, args, common.json));
+    let mut lines =
+        stream::select_all(future::try_join_all(opening).await?).take(args.count.unwrap_or(usize::MAX));
+    if args.from.is_none() && !args.no_follow && std::io::stderr().is_terminal() {
+        output::note("Waiting for new events. To see those already there, add --from earliest.");
+    }
+    while let Some(line) = lines.next().await {
+        output::print(line?)?;
+    }
+    consumer.close().await;
+    Ok(())
+}
+
+async fn open<'a>(
+    consumer: &Consumer,
+    id: &'a str,
+    start: &Start,
+    args: &Args,
+    json: bool,
+) -> Result<Lines<'a>, Failure> {
+    let refused = move |error: Error| {
+        let taken = error.kind() == hubsim_client::ErrorKind::Stolen;
+        let hint = if taken {
+            "\nA processor owns it in this consumer group; choose another with --group."
+        } else {
+            ""
+        };
+        Failure::refused(format!("partition {id}: {error}{hint}"))
+    };
+    let mut last = None;
+    if args.no_follow {
+        let end = consumer.partition_properties(id).await.map_err(refused)?;
+        if start.is_past(&end) {
+            return Ok(stream::empty().boxed_local());
+        }
+        last = Some(end.last_sequence_number);
+    }
+    let options =
+        ReadOptions::default().on_notice(|id, notice| output::note(format!("partition {id}: {notice}")));
+    let events = consumer.read_with(id, start.position(), options).await.map_err(refused)?;
+    let show = if json { show::json } else { show::text };
+    Ok(up_to(events, id, last).map(move |event| Ok(show(id, &event.map_err(refused)?))).boxed_local())
+}
+
+/// With no `last`, it follows for ever, and so waits out an emulator that is restarting.
+fn up_to(
+    events: Events<ReceivedEvent>,
+    id: &str,
+    last: Option<i64>,
+) -> impl futures_util::Stream<Item = Result<ReceivedEvent, Error>> {
+    stream::unfold(Some(events), move |events| async move {
+        let mut events = events?;
+        loop {
+            match events.next().await? {
+                Err(error) if error.is_retryable() && last.is_none() => {
+                    output::note(format!("partition {id}: {error}; trying again"));
+                }
+                Ok(event) if last.is_some_and(|last| event.sequence_number() >= last) => {
+                    return Some((Ok(event), None));
+                }
+                item => return Some((item, Some(events))),
+            }
+        }
+    })
+}
