@@ -1,0 +1,143 @@
+//! hubsim beside the floors, and beside itself at other sizes. Name sections after `--` to run only those.
+
+use std::time::Duration;
+
+use hubsim_benches::load::{Receiver, Sender};
+use hubsim_benches::report::{compare, timed, wanted};
+use hubsim_benches::server::{Server, megabytes};
+use hubsim_benches::{BATCH_EVENTS, EVENT_BYTES, Result, floors};
+
+const ROUNDS: usize = 7;
+/// 384 MB, which is over before the kernel starts writing to the disk. It divides evenly among 1,024 partitions.
+const BATCHES: u64 = 5120;
+const EVENTS: u64 = BATCHES * BATCH_EVENTS;
+const RATE: &str = "M events/s";
+
+fn main() -> Result<()> {
+    let sections =
+        [("floors", beside_the_floors as fn() -> _), ("geo", geo), ("scale", scale), ("memory", memory)];
+    sections.into_iter().filter(|(name, _)| wanted(name)).try_for_each(|(_, run)| run())
+}
+
+fn rate(took: Duration) -> f64 {
+    EVENTS as f64 / took.as_secs_f64() / 1e6
+}
+
+fn millis(took: Duration) -> f64 {
+    took.as_secs_f64() * 1e3
+}
+
+fn sender(server: &Server) -> Result<Sender> {
+    Sender::open(&server.amqp(), "bench", EVENT_BYTES, BATCH_EVENTS)
+}
+
+/// Runs `measure` on a server whose temporary store goes with it.
+fn on_server<T>(partitions: u32, flags: &[&str], measure: impl FnOnce(&Server) -> Result<T>) -> Result<T> {
+    let server = Server::start(&[&["--hub", &format!("bench:{partitions}")], flags].concat())?;
+    let measured = measure(&server)?;
+    server.stop().map(|()| measured)
+}
+
+fn ingest(server: &Server) -> Result<f64> {
+    let mut sender = sender(server)?;
+    timed(|| sender.send(BATCHES)).map(rate)
+}
+
+fn delivery(server: &Server, partitions: u32) -> Result<f64> {
+    ingest(server)?;
+    let mut receiver = Receiver::of_hub(&server.amqp(), "bench", partitions)?;
+    timed(|| receiver.receive(EVENTS)).map(rate)
+}
+
+fn beside_the_floors() -> Result<()> {
+    compare("ingest / a loop that copies a socket to a file", RATE, ROUNDS, || {
+        let (ours, delivery) =
+            on_server(4, &[], |server| Ok((ingest(server)?, sender(server)?.delivery().to_vec())))?;
+        Ok((ours, rate(floors::socket_to_file(&delivery, BATCHES)?)))
+    })?;
+    compare("delivery / raw loopback TCP that carries only the bodies", RATE, ROUNDS, || {
+        Ok((
+            on_server(4, &[], |server| delivery(server, 4))?,
+            rate(floors::raw_tcp(EVENTS * EVENT_BYTES as u64)?),
+        ))
+    })
+}
+
+fn geo() -> Result<()> {
+    const REGIONS: &[&str] = &["--regions", "east,west"];
+    compare("ingest with asynchronous replication / without", RATE, ROUNDS, || {
+        let delayed =
+            |server: &Server| server.command(&["geo", "delay", "100ms"]).and_then(|_| ingest(server));
+        Ok((on_server(4, REGIONS, delayed)?, on_server(4, &[], ingest)?))
+    })?;
+    let failover = |stored: u64| {
+        on_server(4, REGIONS, |server| {
+            sender(server)?.send(stored)?;
+            server.command(&["geo", "pause"])?;
+            sender(server)?.send(40)?;
+            timed(|| server.command(&["geo", "failover", "--to", "west", "--forced"])).map(millis)
+        })
+    };
+    compare("forced failover with 3 GB stored / with 0.3 GB", "ms", 3, || {
+        Ok((failover(40_000)?, failover(4000)?))
+    })
+}
+
+fn scale() -> Result<()> {
+    // Files are made on first use, and that is not what is being measured.
+    let warm = |server: &Server| sender(server)?.send(1024).and_then(|()| ingest(server));
+    compare("ingest to 1,024 partitions / to 4", RATE, ROUNDS, || {
+        Ok((on_server(1024, &[], warm)?, on_server(4, &[], warm)?))
+    })?;
+    let read = |partitions| on_server(partitions, &[], |server| delivery(server, partitions));
+    compare("delivery from 1,024 partitions / from 4", RATE, ROUNDS, || Ok((read(1024)?, read(4)?)))?;
+
+    rlimit::increase_nofile_limit(4096)?;
+    let through = |connections: usize| {
+        on_server(4, &[], |server| {
+            let mut senders = (0..connections).map(|_| sender(server)).collect::<Result<Vec<_>>>()?;
+            let mut round = || {
+                (0..BATCHES as usize).try_for_each(|turn| senders[turn % connections].start_one())?;
+                senders.iter_mut().try_for_each(|sender| sender.settle(0))
+            };
+            round()?;
+            timed(round).map(rate)
+        })
+    };
+    compare("ingest through 1,000 connections / through 4", RATE, ROUNDS, || {
+        Ok((through(1000)?, through(4)?))
+    })
+}
+
+fn memory() -> Result<()> {
+    const BATCHES_IN_5_GB: u64 = 5_000_000_000 / (EVENT_BYTES as u64 * BATCH_EVENTS);
+    let (full, empty) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let start = |data: &tempfile::TempDir| {
+        Server::start(&["--hub", "bench:4", "--data", &data.path().to_string_lossy()])
+    };
+    start(&empty)?.stop()?;
+
+    let server = start(&full)?;
+    println!("{:<62} {:>9.1} MB", "memory when idle", megabytes(server.pid())?.0);
+    sender(&server)?.send(BATCHES_IN_5_GB)?;
+    Receiver::of_hub(&server.amqp(), "bench", 4)?.receive(BATCHES_IN_5_GB * BATCH_EVENTS)?;
+    let (now, peak) = megabytes(server.pid())?;
+    println!("{:<62} {now:>9.1} MB, at most {peak:.1}", "memory after 5 GB in and out");
+    server.stop()?;
+    // Otherwise each start would be timed against the kernel writing those 5 GB out.
+    std::process::Command::new("sync").status()?;
+
+    let first_send = |data, clean: bool| {
+        let started = std::time::Instant::now();
+        let server = start(data)?;
+        Sender::open(&server.amqp(), "bench", EVENT_BYTES, 1)?.send(1)?;
+        let took = millis(started.elapsed());
+        if clean { server.stop().map(|()| took) } else { Result::Ok(took) }
+    };
+    compare("start to first accepted send, 5 GB stored / empty", "ms", 15, || {
+        Ok((first_send(&full, true)?, first_send(&empty, true)?))
+    })?;
+    compare("the same after kill -9", "ms", 15, || {
+        Ok((first_send(&full, false)?, first_send(&empty, false)?))
+    })
+}
