@@ -1,0 +1,191 @@
+//! Reads a TOML file that a user wrote, and says where and why it is wrong.
+
+use std::fmt;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+/// Far above anything written by hand, and low enough that a wrong path is refused at once.
+const SIZE_LIMIT: u64 = 1 << 20;
+/// An error quotes what it found, which can be a whole line of a minified file.
+const MESSAGE_LIMIT: usize = 600;
+
+/// A mistake in a drill or a profile, found before anything starts.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub struct FileError {
+    /// The file's path, or a built-in's name.
+    pub file: String,
+    /// From 1, where the mistake has a place.
+    pub line: Option<usize>,
+    /// What is wrong.
+    pub message: String,
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}, line {line}: {}", self.file, self.message),
+            None => write!(f, "{}: {}", self.file, self.message),
+        }
+    }
+}
+
+/// The text of a file, kept so that later checks can still name a line.
+#[derive(Clone, Debug)]
+pub(crate) struct TomlFile {
+    name: String,
+    text: String,
+}
+
+impl TomlFile {
+    pub(crate) fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { name: name.into(), text: text.into() }
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Self, FileError> {
+        Ok(Self::new(path.display().to_string(), read_text(path, SIZE_LIMIT)?))
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
+        toml::from_str(&self.text).map_err(|error| {
+            let message = reworded(error.message());
+            match error.span() {
+                Some(span) if span != (0..0) => self.error_at(span, message),
+                _ => self.error(message),
+            }
+        })
+    }
+
+    /// A mistake in the file as a whole.
+    pub(crate) fn error(&self, message: impl fmt::Display) -> FileError {
+        FileError { file: self.name.clone(), line: None, message: printable(&message.to_string()) }
+    }
+
+    /// A mistake at a place that `toml::Spanned` gave.
+    pub(crate) fn error_at(&self, span: Range<usize>, message: impl fmt::Display) -> FileError {
+        let line = self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
+        FileError { line: Some(line), ..self.error(message) }
+    }
+}
+
+/// A text file of at most `limit` bytes, in UTF-8 or in the UTF-16 that Windows PowerShell writes.
+pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
+    let error = |line, message| FileError { file: path.display().to_string(), line, message };
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|cause| error(None, format!("cannot be read: {cause}")))?;
+    if bytes.len() as u64 > limit {
+        return Err(error(None, format!("is larger than the limit of {} MiB", limit >> 20)));
+    }
+    decode(&bytes).map_err(|line| error(line, "this is not UTF-8 or UTF-16 text; save it as UTF-8".into()))
+}
+
+/// Fails with the line of the first bad byte, if that is known.
+fn decode(bytes: &[u8]) -> Result<String, Option<usize>> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| odd.is_empty()).ok_or(None)
+    };
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest)
+            .map(String::from)
+            .map_err(|error| Some(rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count())),
+    }
+}
+
+/// The valid word that `word` is most likely a slip for.
+pub(crate) fn nearest<'a>(word: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    let scored = valid.into_iter().map(|candidate| (strsim::jaro_winkler(&word, candidate), candidate));
+    scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, best)| best)
+}
+
+/// Such as ``unknown key `sned`; did you mean `send`? The choices are: send, stop``.
+pub(crate) fn unknown(what: &str, word: &str, valid: &[&str]) -> String {
+    let hint = nearest(word, valid.iter().copied())
+        .map_or(".".into(), |nearest| format!("; did you mean `{nearest}`?"));
+    let word: String = word.chars().take(80).collect();
+    match valid {
+        [] => format!("unknown {what} `{word}`; none is allowed here"),
+        _ => format!("unknown {what} `{word}`{hint} The choices are: {}", valid.join(", ")),
+    }
+}
+
+/// Serde offers its list of valid words only inside a message.
+fn reworded(message: &str) -> String {
+    let parts =
+        [("unknown field `", "key"), ("unknown variant `", "word")].iter().find_map(|(start, what)| {
+            let (word, choices) = message.strip_prefix(start)?.rsplit_once("`, expected ")?;
+            Some(unknown(what, word, &choices.split('`').skip(1).step_by(2).collect::<Vec<_>>()))
+        });
+    parts.unwrap_or_else(|| message.trim().replace("missing field", "missing key"))
+}
+
+fn printable(message: &str) -> String {
+    message.chars().take(MESSAGE_LIMIT).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Example {
+        name: String,
+        partitions: Option<u32>,
+    }
+
+    fn read(bytes: &[u8]) -> Result<Example, FileError> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(file.path(), bytes).unwrap();
+        TomlFile::read(file.path())?.parse()
+    }
+
+    #[test]
+    fn every_encoding_that_editors_write_reads_alike() {
+        let text = "name = \"größe\"\r\n";
+        let marked = format!("\u{feff}{text}");
+        let mut forms = vec![text.as_bytes().to_vec(), marked.as_bytes().to_vec()];
+        for text in [text, &marked] {
+            forms.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
+            forms.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
+        }
+        for bytes in forms {
+            assert_eq!(read(&bytes), Ok(Example { name: "größe".into(), partitions: None }));
+        }
+    }
+
+    #[test]
+    fn a_misspelt_key_gets_its_line_and_the_nearest_word() {
+        let error = read(b"name = \"a\"\n\npartitons = 4\n").unwrap_err();
+        assert_eq!(error.line, Some(3));
+        assert_eq!(
+            error.message,
+            "unknown key `partitons`; did you mean `partitions`? The choices are: name, partitions"
+        );
+    }
+
+    #[test]
+    fn bytes_that_are_not_text_are_refused_with_their_line() {
+        assert_eq!(read(b"# fine\nname = \"gr\xF6\xDFe\"\n").unwrap_err().line, Some(2));
+    }
+
+    #[test]
+    fn a_file_past_the_limit_is_refused() {
+        assert!(read(&vec![b'#'; (1 << 20) + 1]).unwrap_err().message.contains("limit of 1 MiB"));
+    }
+}
