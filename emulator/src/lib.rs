@@ -24,9 +24,11 @@ mod model;
 mod store;
 #[cfg(test)]
 mod testing;
+mod timeline;
 
 pub use admin::{Admin, AdminError};
 pub use api::*;
 pub use config::{Builder, ConfigError, Listener, Port};
 pub use emulator::{Emulator, StartError};
 pub use model::hash::PartitionHash;
+pub use timeline::{Severity, Timeline};
