@@ -88,6 +88,11 @@ impl Emulator {
         &self.started.endpoints.connection_string
     }
 
+    /// For any Storage SDK, and so for any checkpoint store. It reaches the default namespace's account.
+    pub fn blob_connection_string(&self) -> &str {
+        &self.started.endpoints.blob_connection_string
+    }
+
     /// Every address that it listens on.
     pub fn endpoints(&self) -> &Endpoints {
         &self.started.endpoints
@@ -154,7 +159,7 @@ impl Builder {
         let broker = Broker::open(self.settings.clone(), &self.setups(), &mut warnings)?;
         let data = broker.data_path().into();
         let admin = http::router(broker.clone(), endpoints.clone(), self.allowed_hosts.clone());
-        let _ = server.fronts.set(Fronts { broker, admin });
+        let _ = server.fronts.set(Fronts { broker, admin, allowed_hosts: self.allowed_hosts.clone() });
         Ok(Started { endpoints, data, temporary: self.settings.store.directory.is_none(), warnings })
     }
 }

@@ -14,6 +14,7 @@
 mod admin;
 mod amqp;
 mod api;
+mod blob;
 mod broker;
 mod codec;
 mod config;

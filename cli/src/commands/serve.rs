@@ -48,6 +48,9 @@ pub struct Args {
     /// For /health and the admin API [default: 5300]
     #[arg(long, env = "HUBSIM_HTTP_PORT", value_name = "PORT")]
     http_port: Option<Port>,
+    /// For the Blob endpoint, where processors keep checkpoints [default: 10000]
+    #[arg(long, env = "HUBSIM_BLOB_PORT", value_name = "PORT")]
+    blob_port: Option<Port>,
     /// Pick a free port for each listener that has no flag of its own
     #[arg(long, env = "HUBSIM_PORTS", value_name = "auto", value_parser = ["auto"], hide_possible_values = true)]
     ports: Option<String>,
@@ -112,7 +115,11 @@ impl Args {
             moved_http.transpose().map_err(|why| Failure::usage(format!("EMULATOR_HTTP_PORT: {why}")))?;
         builder = with(builder, moved_http, |builder, port| builder.port(Listener::Http, port));
         builder = with(builder, &self.ports, |builder, _| builder.free_ports());
-        for (listener, port) in [(Listener::Amqp, self.amqp_port), (Listener::Http, self.http_port)] {
+        for (listener, port) in [
+            (Listener::Amqp, self.amqp_port),
+            (Listener::Http, self.http_port),
+            (Listener::Blob, self.blob_port),
+        ] {
             builder = with(builder, port, |builder, port| builder.port(listener, port));
         }
         builder = with(builder, self.hub.iter().cloned(), Builder::hub_with);
@@ -188,6 +195,7 @@ async fn summary(emulator: &Emulator, config: Option<&Path>) -> Result<String, F
         lines.extend([
             ("Namespace", namespace.name.clone()),
             ("  Connect", namespace.connection_string.clone()),
+            ("  Blob", namespace.blob_connection_string.clone()),
         ]);
         let geo = admin.geo_status().await?;
         if geo.enabled {

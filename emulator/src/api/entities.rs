@@ -42,6 +42,8 @@ pub struct NamespaceInfo {
     pub default: bool,
     /// For the Event Hubs SDKs. Its key name is what selects the namespace.
     pub connection_string: String,
+    /// For the Storage SDKs. Its account name is what selects the namespace.
+    pub blob_connection_string: String,
     /// The names of its hubs.
     pub hubs: Vec<String>,
     /// The time on its log's clock.

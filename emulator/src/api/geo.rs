@@ -306,4 +306,6 @@ pub struct AliasInfo {
     pub secondary: Option<String>,
     /// Reaches whichever namespace is the primary.
     pub connection_string: String,
+    /// Reaches the Blob account that its namespaces share.
+    pub blob_connection_string: String,
 }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Failover, Operation};
+use super::{Failover, Operation, OwnerChange, StoredCheckpoint};
 
 /// Consecutive events of one segment of one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -186,6 +186,10 @@ pub enum JournalEvent {
         #[serde(flatten)]
         subject: Box<Subject>,
     },
+    /// A checkpoint was written to the Blob endpoint.
+    Checkpoint(Box<StoredCheckpoint>),
+    /// A partition's owner changed in the Blob endpoint.
+    OwnerChanged(Box<OwnerChange>),
     /// A kind that a later release added.
     #[serde(other)]
     Unknown,

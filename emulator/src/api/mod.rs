@@ -1,11 +1,13 @@
 //! What the admin API takes and returns. The same types serve Rust callers, JSON and the OpenAPI description.
 
+mod checkpoints;
 mod endpoints;
 mod entities;
 mod faults;
 mod geo;
 mod journal;
 
+pub use checkpoints::*;
 pub use endpoints::*;
 pub use entities::*;
 pub use faults::*;

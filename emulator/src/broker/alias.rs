@@ -141,6 +141,7 @@ impl Broker {
             None => drop(directory.create(&self.shared, secondary)?),
         }
         let alias = AliasRecord { name: name.into(), primary, secondary: Some(secondary.into()) };
+        self.share_blob_account(&directory, &alias.primary, secondary)?;
         self.replace_alias(&mut directory, name, Some(&alias))?;
         Ok(alias)
     }
@@ -178,14 +179,17 @@ impl Broker {
 
     pub fn break_pairing(&self, name: &str) -> Result<AliasRecord, Refusal> {
         let mut directory = self.directory.write();
-        let after = AliasRecord { secondary: None, ..directory.alias(name)? };
+        let mut after = directory.alias(name)?;
+        let secondary = after.secondary.take();
         self.replace_alias(&mut directory, name, Some(&after))?;
+        self.part_blob_account(&directory, secondary.as_deref())?;
         Ok(after)
     }
 
     pub fn delete_alias(&self, name: &str) -> Result<(), Refusal> {
         let mut directory = self.directory.write();
-        directory.alias(name)?;
-        self.replace_alias(&mut directory, name, None)
+        let alias = directory.alias(name)?;
+        self.replace_alias(&mut directory, name, None)?;
+        self.part_blob_account(&directory, alias.secondary.as_deref())
     }
 }

@@ -6,6 +6,7 @@
 
 mod alias;
 mod backlog;
+mod blob;
 mod client;
 mod clock;
 mod failover;
@@ -28,6 +29,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 
 pub use alias::AliasRecord;
+pub use blob::{Account, BlobName, BlobView, Content, Mishap, Upload};
 pub use client::{Client, Greeting};
 pub use namespace::Namespace;
 pub use properties::PartitionProperties;
@@ -59,6 +61,7 @@ struct Shared {
     settings: Settings,
     last_incarnation: AtomicU64,
     last_id: AtomicU64,
+    blob_accounts: blob::Accounts,
 }
 
 const INCARNATIONS: &str = "incarnation/";
@@ -159,6 +162,7 @@ impl Broker {
         }
         namespace.delete()?;
         directory.namespaces.remove(&names::key(name));
+        self.erase_unused_blob_accounts(&directory)?;
         drop(directory);
         Ok(self.shared.store.finish_deletes()?)
     }

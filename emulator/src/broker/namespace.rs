@@ -34,6 +34,7 @@ pub(super) struct NamespaceRecord {
     pub name: String,
     pub clock_ahead: Duration,
     pub geo: Replication,
+    pub blob_account: u64,
 }
 
 impl NamespaceRecord {
@@ -118,8 +119,12 @@ pub struct Namespace {
 
 impl Namespace {
     pub(super) fn create(shared: &Arc<Shared>, name: &str) -> Result<Arc<Self>, StoreError> {
-        let record =
-            NamespaceRecord { name: name.into(), clock_ahead: Duration::ZERO, geo: Replication::default() };
+        let record = NamespaceRecord {
+            name: name.into(),
+            clock_ahead: Duration::ZERO,
+            geo: Replication::default(),
+            blob_account: rand::random(),
+        };
         let mut change = Change::default();
         record.save(&mut change);
         shared.store.catalogue.commit(change)?;

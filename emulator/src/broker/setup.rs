@@ -49,6 +49,7 @@ impl Broker {
             settings,
             last_incarnation: AtomicU64::new(last_incarnation.unwrap_or(0)),
             last_id: AtomicU64::new(0),
+            blob_accounts: Default::default(),
         });
 
         let mut directory = Directory { namespaces: BTreeMap::new(), aliases: BTreeMap::new() };

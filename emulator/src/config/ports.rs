@@ -11,16 +11,19 @@ pub enum Listener {
     Amqp,
     /// Health and the admin API.
     Http,
+    /// Blob Storage, for checkpoints.
+    Blob,
 }
 
 impl Listener {
-    pub(crate) const ALL: &[Self] = &[Self::Amqp, Self::Http];
+    pub(crate) const ALL: &[Self] = &[Self::Amqp, Self::Http, Self::Blob];
 
     /// Its word in flags and in the config file, and its well-known port.
     pub(crate) fn name_and_port(self) -> (&'static str, u16) {
         match self {
             Self::Amqp => ("amqp", 5672),
             Self::Http => ("http", 5300),
+            Self::Blob => ("blob", 10000),
         }
     }
 

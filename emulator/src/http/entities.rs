@@ -13,7 +13,8 @@ use super::App;
 use super::error::Answer;
 use super::extract::{Body, InNamespace, Path, Query, Reach, Scope, blocking};
 use crate::api::{
-    ClockAdvance, HubChange, HubInfo, JournalPage, Named, NamespaceInfo, NewHub, ROOT_KEY_NAME,
+    ClockAdvance, DEFAULT_ACCOUNT, HubChange, HubInfo, JournalPage, Named, NamespaceInfo, NewHub,
+    ROOT_KEY_NAME,
 };
 use crate::broker::Namespace;
 
@@ -37,6 +38,11 @@ fn describe(app: &App, reach: &Reach, namespace: &Arc<Namespace>) -> NamespaceIn
         name: namespace.name().into(),
         default,
         connection_string: reach.connection_string(if default { ROOT_KEY_NAME } else { namespace.name() }),
+        blob_connection_string: reach.blob_connection_string(if default {
+            DEFAULT_ACCOUNT
+        } else {
+            namespace.name()
+        }),
         hubs: namespace.hub_names(),
         clock: namespace.now().into(),
     }

@@ -14,7 +14,7 @@ use utoipa::IntoParams;
 
 use super::App;
 use super::error::{Answer, ApiError};
-use crate::api::connection_string;
+use crate::api::{blob_connection_string, connection_string};
 use crate::broker::Namespace;
 use crate::model::refusal::Refusal;
 
@@ -102,12 +102,19 @@ pub fn host(headers: &HeaderMap) -> Option<Authority> {
     headers.get(header::HOST)?.to_str().ok()?.parse().ok()
 }
 
-/// Where the caller can reach AMQP. Behind a mapped port, only the address that it dialled is known to work.
-pub struct Reach(String);
+/// Where the caller can reach AMQP and Blob. Behind a mapped port, only the address that it dialled is known to work.
+pub struct Reach {
+    amqp: String,
+    blob: String,
+}
 
 impl Reach {
     pub fn connection_string(&self, key_name: &str) -> String {
-        connection_string(&self.0, key_name)
+        connection_string(&self.amqp, key_name)
+    }
+
+    pub fn blob_connection_string(&self, account: &str) -> String {
+        blob_connection_string(&self.blob, account)
     }
 }
 
@@ -115,22 +122,25 @@ impl FromRequestParts<App> for Reach {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let own = app.endpoints.amqp.as_deref();
+        let (amqp, blob) = (app.endpoints.amqp.as_deref(), app.endpoints.blob.as_deref());
         let Some(dialled) =
             host(&parts.headers).filter(|dialled| !dialled.as_str().contains([';', '=', '@']))
         else {
-            return Ok(Self(own.unwrap_or("localhost").into()));
+            let http = app.endpoints.http.trim_start_matches("http://");
+            return Ok(Self { amqp: amqp.unwrap_or(http).into(), blob: blob.unwrap_or(http).into() });
         };
         // One spelling, since the host is part of every checkpoint's name.
         let name = if dialled.host() == "127.0.0.1" { "localhost" } else { dialled.host() };
         let dialled_port = dialled.port_u16().unwrap_or(80).to_string();
         let unmapped = app.endpoints.http.ends_with(&format!(":{dialled_port}"));
         let at_http_port = !parts.extensions.get::<Arrival>().is_some_and(|arrival| arrival.at_amqp_port);
-        // Every port answers AMQP, so a mapped HTTP port serves as well as any.
-        let port = own
-            .filter(|_| at_http_port && unmapped)
-            .and_then(|own| own.rsplit(':').next())
-            .unwrap_or(&dialled_port);
-        Ok(Self(format!("{name}:{port}")))
+        // Every port answers AMQP and Blob, so a mapped HTTP port serves as well as any.
+        let at = |name: &str, own: Option<&str>| {
+            let port = own.filter(|_| at_http_port && unmapped).and_then(|own| own.rsplit(':').next());
+            format!("{name}:{}", port.unwrap_or(&dialled_port))
+        };
+        // Storage SDKs look for the account in the path only if the host is an address.
+        let address = if name == "localhost" { "127.0.0.1" } else { name };
+        Ok(Self { amqp: at(name, amqp), blob: at(address, blob) })
     }
 }

@@ -108,7 +108,13 @@ async fn backlog(
 }
 
 fn describe(reach: &Reach, AliasRecord { name, primary, secondary }: AliasRecord) -> AliasInfo {
-    AliasInfo { connection_string: reach.connection_string(&name), name, primary, secondary }
+    AliasInfo {
+        connection_string: reach.connection_string(&name),
+        blob_connection_string: reach.blob_connection_string(&name),
+        name,
+        primary,
+        secondary,
+    }
 }
 
 /// List the aliases

@@ -26,7 +26,7 @@ pub async fn refuse_other_sites(State(app): State<App>, request: Request, next: 
     }
 }
 
-fn objection(headers: &HeaderMap, allowed_hosts: &[String]) -> Option<String> {
+pub fn objection(headers: &HeaderMap, allowed_hosts: &[String]) -> Option<String> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let dialled = text(header::HOST.as_str()).unwrap_or_default();
     if let Some(origin) = text("origin")

@@ -18,6 +18,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use extract::Arrival;
+pub use guard::objection;
 
 use crate::api::{Endpoints, Health, Problem};
 use crate::broker::Broker;

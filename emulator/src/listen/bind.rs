@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::api::{Endpoints, ROOT_KEY_NAME, connection_string};
+use crate::api::{DEFAULT_ACCOUNT, Endpoints, ROOT_KEY_NAME, blob_connection_string, connection_string};
 use crate::config::{Builder, Listener, Port};
 
 const BACKLOG: i32 = 4096;
@@ -113,11 +113,14 @@ impl Sockets {
         let http = self
             .authority(Listener::Http, "127.0.0.1")
             .or_else(|| self.authority(Listener::Amqp, "127.0.0.1"))?;
+        let blob = self.authority(Listener::Blob, "127.0.0.1");
         Some(Endpoints {
-            // Every port answers AMQP.
+            // Every port answers AMQP and Blob.
             connection_string: connection_string(amqp.as_ref().unwrap_or(&http), ROOT_KEY_NAME),
+            blob_connection_string: blob_connection_string(blob.as_ref().unwrap_or(&http), DEFAULT_ACCOUNT),
             http: format!("http://{http}"),
             amqp,
+            blob,
         })
     }
 }

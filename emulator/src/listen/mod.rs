@@ -2,7 +2,6 @@
 
 mod bind;
 
-use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 pub use bind::{Door, Sockets};
 
 use crate::broker::{Broker, Greeting};
-use crate::{amqp, http};
+use crate::{amqp, blob, http};
 
 /// How long a new connection may stay silent, and an HTTP one may take over a request's head.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,6 +27,23 @@ const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Fronts {
     pub broker: Arc<Broker>,
     pub admin: axum::Router,
+    pub allowed_hosts: Vec<String>,
+}
+
+impl Fronts {
+    /// An error ends the connection without an answer.
+    async fn answer(
+        &self,
+        request: hyper::Request<hyper::body::Incoming>,
+        door: &Door,
+    ) -> io::Result<axum::response::Response> {
+        if door.listener == crate::Listener::Blob || blob::claims(&request) {
+            let objection = http::objection(request.headers(), &self.allowed_hosts);
+            return blob::serve(self.broker.clone(), request.map(axum::body::Body::new), objection).await;
+        }
+        let Ok(response) = TowerToHyperService::new(self.admin.clone()).call(request).await;
+        Ok(response)
+    }
 }
 
 /// What every connection's task shares.
@@ -87,11 +103,11 @@ impl Server {
                 namespace: door.namespace.clone(),
             };
             request.extensions_mut().insert(arrival);
-            let router = self.fronts.get().map(|fronts| TowerToHyperService::new(fronts.admin.clone()));
+            let (server, door) = (self.clone(), door.clone());
             async move {
-                match router {
-                    Some(router) => router.call(request).await,
-                    None => Ok::<_, Infallible>(http::starting()),
+                match server.fronts.get() {
+                    Some(fronts) => fronts.answer(request, &door).await,
+                    None => Ok(http::starting()),
                 }
             }
         });

@@ -1,5 +1,6 @@
 //! The rules, as plain data and functions. Nothing here does I/O, reads a clock or draws a random number.
 
+pub mod blob;
 pub mod cursor;
 pub mod hash;
 pub mod names;

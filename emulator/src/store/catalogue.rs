@@ -1,5 +1,6 @@
 //! Everything that is not event bytes: records under text keys, changed atomically.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,10 @@ impl Change {
     pub fn put(&mut self, key: impl AsRef<str>, value: &impl Serialize) {
         let json = serde_json::to_vec(value).expect("catalogue records are plain data");
         self.0.insert(key.as_ref(), json);
+    }
+
+    pub fn put_bytes(&mut self, key: impl AsRef<str>, bytes: &[u8]) {
+        self.0.insert(key.as_ref(), bytes);
     }
 
     pub fn remove(&mut self, key: impl AsRef<str>) {
@@ -83,6 +88,17 @@ impl Catalogue {
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
         self.with(|db| db.get(key))?.map(|value| self.decode(key, &value)).transpose()
+    }
+
+    /// Copies a part of what [`Change::put_bytes`] stored.
+    pub fn append_bytes(&self, key: &str, part: Range<usize>, to: &mut Vec<u8>) -> Result<(), StoreError> {
+        let value = self.with(|db| db.get(key))?;
+        let missing = || StoreError::Catalogue {
+            path: self.path.clone(),
+            what: format!("record {key} is missing or short"),
+        };
+        to.extend_from_slice(value.as_ref().and_then(|value| value.get(part)).ok_or_else(missing)?);
+        Ok(())
     }
 
     /// Every record under `prefix`, in the order of its key.
