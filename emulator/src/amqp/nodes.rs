@@ -122,7 +122,11 @@ impl<'a> Request<'a> {
             (Out::String("status-code"), Int(status)),
             (Out::String("status-description"), Out::String(description)),
         ];
-        outcome.extend(condition.map(|condition| (Out::String("error-condition"), Symbol(condition))));
+        if let Some(condition) = condition {
+            outcome.push((Out::String("error-condition"), Symbol(condition)));
+            // Python looks for the text under this spelling alone, and would show its user `None`.
+            outcome.push((Out::String("statusDescription"), Out::String(description)));
+        }
         let mut reply = Vec::new();
         Described(PROPERTIES, &List(&properties)).write(&mut reply);
         Described(APPLICATION_PROPERTIES, &Map(&outcome)).write(&mut reply);

@@ -17,10 +17,10 @@ use super::signal::{Hangup, LinkSignal};
 use crate::api::{JournalEvent, Operation, Subject};
 use crate::model::names::{printable, quoted};
 use crate::model::position::Incarnation;
-use crate::model::producers::{Novelty, ProducerStamp};
+use crate::model::producers::{Novelty, ProducerStamp, Producers};
 use crate::model::refusal::Refusal;
 use crate::model::replication::Commit;
-use crate::store::Batch;
+use crate::store::{Batch, Protocol};
 
 /// One publication, event or batch, as encoded.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
@@ -86,7 +86,8 @@ impl Namespace {
             .for_each(|sender| sender.signal.end(why.clone()));
     }
 
-    /// Admits an idempotent producer, and fences any link that it has under a lower epoch.
+    /// Admits an idempotent producer. Its links under a lower epoch stay open and have their sends rejected:
+    /// the JavaScript SDK recognises the error only there.
     fn admit_producer(
         &self,
         hub: &Hub,
@@ -104,20 +105,12 @@ impl Namespace {
         let here = senders
             .values()
             .filter(|other| (other.hub, other.partition) == (hub.record.incarnation, Some(index)));
-        for (other, held) in
-            here.filter_map(|other| Some((other, other.producer.filter(|held| held.id == id)?.epoch)))
-        {
-            if held > stamp.epoch {
-                return Err(Refusal::ProducerOutranked { producer: id, current: held, offered: stamp.epoch });
-            } else if held < stamp.epoch {
-                other.signal.end(Refusal::ProducerOutranked {
-                    producer: id,
-                    current: stamp.epoch,
-                    offered: held,
-                });
-            }
+        let held =
+            here.filter_map(|other| other.producer).filter(|held| held.id == id).map(|held| held.epoch);
+        match held.max().filter(|current| *current > stamp.epoch) {
+            Some(current) => Err(Refusal::ProducerOutranked { producer: id, current, offered: stamp.epoch }),
+            None => Ok(stamp),
         }
-        Ok(stamp)
     }
 }
 
@@ -232,8 +225,9 @@ impl Sender {
         let commit = namespace.admit_send(&state)?;
 
         let mut partition = hub.partitions[index as usize].lock();
+        let check = if batch.protocol == Protocol::Amqp { Producers::check_serial } else { Producers::check };
         if let Some(producer) = batch.producer
-            && partition.log.producers().check(producer, batch.count)? == Novelty::AlreadyStored
+            && check(partition.log.producers(), producer, batch.count)? == Novelty::AlreadyStored
         {
             // The first attempt may itself still be waiting for a secondary.
             return Ok(if commit == Commit::WhenResumed {

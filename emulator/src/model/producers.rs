@@ -1,6 +1,7 @@
 //! Idempotent producers: what one partition remembers of each, so that a resend is stored once.
 //!
-//! Azure does not document these rules; they are inferred from the errors that its SDKs expect.
+//! Azure does not document these rules; they follow what its SDKs' live tests expect of it
+//! (`idempotentPublishing.spec.ts` in the JavaScript one), and are our choice where those say nothing.
 
 use std::collections::BTreeMap;
 
@@ -47,8 +48,13 @@ fn wrapped(number: i64) -> i32 {
 impl Producers {
     /// The state in force for a producer that attaches; its `number` is the last one published.
     pub fn resume(&self, id: i64, epoch: Option<i16>, last: Option<i32>) -> Result<ProducerStamp, Refusal> {
+        if id < 0 || epoch.is_some_and(i16::is_negative) || last.is_some_and(i32::is_negative) {
+            let why = "Invalid range for idempotent producer state. Producer Id, Epoch, and Sequence Number \
+                       must be zero or positive.";
+            return Err(Refusal::Invalid(why.into()));
+        }
         let Some(known) = self.by_id.get(&id) else {
-            return Ok(ProducerStamp { id, epoch: epoch.unwrap_or(0), number: last.unwrap_or(-1) });
+            return Ok(ProducerStamp { id, epoch: epoch.unwrap_or(0), number: last.unwrap_or(0) });
         };
         let epoch = epoch.unwrap_or(known.epoch);
         if epoch < known.epoch {
@@ -74,6 +80,19 @@ impl Producers {
             _ if behind >= i64::from(count) && behind < NUMBERS / 2 => Ok(Novelty::AlreadyStored),
             _ => Err(Refusal::OutOfOrder { producer: stamp.id, expected, offered: stamp.number }),
         }
+    }
+
+    /// As [`Self::check`], for a producer that has one batch in flight at a time, and so can only be resending
+    /// its last. An older number is a mistake, and accepting it would drop a new event.
+    pub fn check_serial(&self, stamp: ProducerStamp, count: u32) -> Result<Novelty, Refusal> {
+        let novelty = self.check(stamp, count)?;
+        let expected = self.by_id.get(&stamp.id).map_or(0, |known| wrapped(i64::from(known.last_number) + 1));
+        if novelty == Novelty::AlreadyStored
+            && wrapped(i64::from(stamp.number) + i64::from(count)) != expected
+        {
+            return Err(Refusal::OutOfOrder { producer: stamp.id, expected, offered: stamp.number });
+        }
+        Ok(novelty)
     }
 
     /// Takes note of a stored batch. Replaying a log through this rebuilds the state.
@@ -113,6 +132,14 @@ mod tests {
     }
 
     #[test]
+    fn a_serial_producer_can_resend_only_its_last_batch() {
+        let producers = having_stored(stamp(1, 0), 5);
+        assert_eq!(producers.check_serial(stamp(1, 5), 1), Ok(Novelty::New));
+        assert_eq!(producers.check_serial(stamp(1, 3), 2), Ok(Novelty::AlreadyStored));
+        assert_eq!(producers.check_serial(stamp(1, 1), 1).unwrap_err().code(), "out-of-order");
+    }
+
+    #[test]
     fn numbers_wrap_to_zero() {
         let producers = having_stored(stamp(0, i32::MAX - 1), 2);
         assert_eq!(producers.check(stamp(0, 0), 1), Ok(Novelty::New));
@@ -126,6 +153,7 @@ mod tests {
         assert_eq!(producers.resume(7, Some(1), Some(4)), Ok(stamp(1, 4)));
         assert_eq!(producers.resume(7, Some(2), Some(20)), Ok(stamp(2, 9)));
         assert!(producers.resume(7, Some(0), None).is_err());
-        assert_eq!(Producers::default().resume(7, None, None), Ok(stamp(0, -1)));
+        assert_eq!(Producers::default().resume(7, None, None), Ok(stamp(0, 0)));
+        assert_eq!(producers.resume(7, Some(-1), None).unwrap_err().code(), "invalid");
     }
 }

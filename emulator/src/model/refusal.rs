@@ -56,9 +56,12 @@ pub enum Refusal {
     TooManyReaders { limit: usize, connected: String },
     #[error("{0}")]
     OverQuota(String),
-    #[error("Producer {producer} is in use with epoch {current}, so epoch {offered} is disconnected.")]
+    #[error("Producer {producer} is in use with a higher epoch. Received:{offered} Current:{current}")]
     ProducerOutranked { producer: i64, current: i16, offered: i16 },
-    #[error("Producer {producer} sent sequence number {offered} where {expected} was expected.")]
+    #[error(
+        "Producer {producer} sent the {}sequence number {offered} where {expected} was expected.",
+        if offered < expected { "old " } else { "" }
+    )]
     OutOfOrder { producer: i64, expected: i32, offered: i32 },
     #[error(
         "The request was terminated because the entity is being throttled. Error code : 50002. Please wait \

@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub use catalogue::{Catalogue, Change};
 pub use error::StoreError;
 pub use log::{Log, ReadPlace, Records};
-pub use record::{Batch, Header, Record, Span};
+pub use record::{Batch, Header, Protocol, Record, Span};
 pub use syncer::Synced;
 
 use crate::model::position::{Incarnation, PartitionKey};
