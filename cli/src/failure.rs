@@ -38,6 +38,9 @@ impl From<AdminError> for Failure {
                 Self::refused(format!("{error}\nStart one with 'hubsim', or point at it with --admin."))
             }
             AdminError::BadUrl(_) => Self::usage(error),
+            _ if error.code() == Some("unauthorized") => {
+                Self::refused(format!("{error}\nGive a key with the manage right, as --admin-key NAME=KEY."))
+            }
             _ if error.code() == Some("invalid") => Self::usage(error),
             _ => Self::refused(error),
         }

@@ -58,7 +58,7 @@ fn parse() -> Cli {
 }
 
 fn run(cli: Cli) -> Result<(), Failure> {
-    let command = cli.command.unwrap_or(Command::Serve(cli.serve));
+    let command = cli.command.unwrap_or(Command::Serve(Box::new(cli.serve)));
     start_logging(cli.common.log.as_deref().unwrap_or(command.default_log_level()))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command.run(&cli.common));

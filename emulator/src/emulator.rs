@@ -13,7 +13,7 @@ use crate::api::Endpoints;
 use crate::broker::Broker;
 use crate::config::Builder;
 use crate::http;
-use crate::listen::{Fronts, Server, Sockets};
+use crate::listen::{Fronts, Server, Sockets, Tls};
 use crate::model::refusal::Refusal;
 
 const UPKEEP: Duration = Duration::from_secs(1);
@@ -124,6 +124,7 @@ impl Builder {
     pub async fn start(self) -> Result<Emulator, StartError> {
         let server = Arc::new(Server::default());
         let (stop, (report, started)) = (server.stop.clone(), oneshot::channel());
+        let key = self.settings.keys.root();
         // A runtime of its own, so that a test which blocks or pauses its own does not stop the emulator.
         let thread = std::thread::Builder::new().name("hubsim".into()).spawn(move || {
             let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -142,24 +143,31 @@ impl Builder {
             .await
             .map_err(|_| StartError::Unavailable("the emulator stopped while starting".into()))??;
         let admin = Admin::new(&started.endpoints.http)
-            .map_err(|error| StartError::Unavailable(error.to_string()))?;
+            .map_err(|error| StartError::Unavailable(error.to_string()))?
+            .with_key(key);
         Ok(Emulator { started, admin, _stopper: stopper })
     }
 
     fn open(&self, server: &Arc<Server>, runtime: &tokio::runtime::Runtime) -> Result<Started, StartError> {
         let _entered = runtime.enter();
         let mut warnings = self.warnings.clone();
+        warnings.extend(self.exposure_warning());
+        self.settings.keys.check().map_err(StartError::Invalid)?;
+        let own_tls = Tls::own(&self.tls).map_err(StartError::Invalid)?;
         let sockets = Sockets::bind(self, &mut warnings).map_err(StartError::Unavailable)?;
-        let endpoints = sockets
-            .endpoints()
+        let mut endpoints = sockets
+            .endpoints(&self.settings.keys)
             .ok_or_else(|| StartError::Invalid("the AMQP and HTTP ports cannot both be off".into()))?;
         for (socket, door) in sockets.open {
             server.tasks.spawn(server.clone().accept(tokio::net::TcpListener::from_std(socket)?, door));
         }
         let broker = Broker::open(self.settings.clone(), &self.setups(), &mut warnings)?;
         let data = broker.data_path().into();
+        let tls = own_tls.map_or_else(|| Tls::generated(&self.tls, broker.data_path()), Ok);
+        let tls = tls.map_err(StartError::Unavailable)?;
+        endpoints.ca_file = tls.ca_file().map(Into::into);
         let admin = http::router(broker.clone(), endpoints.clone(), self.allowed_hosts.clone());
-        let _ = server.fronts.set(Fronts { broker, admin, allowed_hosts: self.allowed_hosts.clone() });
+        let _ = server.fronts.set(Fronts { broker, admin, tls, allowed_hosts: self.allowed_hosts.clone() });
         Ok(Started { endpoints, data, temporary: self.settings.store.directory.is_none(), warnings })
     }
 }

@@ -32,4 +32,5 @@ pub use api::*;
 pub use config::{Builder, ConfigError, Listener, Port};
 pub use emulator::{Emulator, StartError};
 pub use model::hash::PartitionHash;
+pub use model::keys::{Auth, Key, Right};
 pub use timeline::{Severity, Timeline};

@@ -6,15 +6,18 @@ mod geo;
 mod group;
 mod hub;
 mod journal;
+mod limits;
 mod namespace;
+mod security;
 mod send;
 pub mod serve;
 mod tail;
 mod target;
+mod token;
 
 use std::time::Duration;
 
-use hubsim_emulator::Admin;
+use hubsim_emulator::{Admin, Key, Right};
 
 use crate::failure::Failure;
 
@@ -31,6 +34,9 @@ pub struct Common {
         default_value = "http://127.0.0.1:5300"
     )]
     admin: String,
+    /// A key with the manage right, for an emulator with --auth strict [default: the first in HUBSIM_KEY]
+    #[arg(long, global = true, env = "HUBSIM_ADMIN_KEY", hide_env_values = true, value_name = "NAME=KEY")]
+    admin_key: Option<String>,
     /// The namespace or alias to act on, instead of the default one
     #[arg(long, global = true, env = "HUBSIM_NAMESPACE", value_name = "NAME")]
     namespace: Option<String>,
@@ -43,8 +49,18 @@ pub struct Common {
 }
 
 impl Common {
+    /// Beside an emulator, as in its container, the variable that gave it its keys is enough.
+    pub fn admin_key(&self) -> Result<Key, Failure> {
+        if let Some(text) = self.admin_key.as_deref().filter(|text| !text.is_empty()) {
+            return token::parse_key("--admin-key", text);
+        }
+        let served = std::env::var("HUBSIM_KEY").unwrap_or_default();
+        let mut keys = served.split(';').filter_map(|text| text.parse::<Key>().ok());
+        Ok(keys.find(|key| key.allows(Right::Manage)).unwrap_or_default())
+    }
+
     pub fn admin(&self) -> Result<Admin, Failure> {
-        let admin = Admin::new(&self.admin)?;
+        let admin = Admin::new(&self.admin)?.with_key(self.admin_key()?);
         Ok(self.namespace.as_ref().map_or(admin.clone(), |name| admin.in_namespace(name)))
     }
 }
@@ -52,7 +68,7 @@ impl Common {
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run the emulator (the default)
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Exit with 0 if the emulator is ready, and with 1 if not
     Health,
     /// Make, list and delete namespaces
@@ -76,6 +92,11 @@ pub enum Command {
     /// Make things go wrong on purpose
     #[command(subcommand)]
     Fault(fault::Command),
+    /// Hold a namespace to one of Azure's tiers, or to throughput units
+    #[command(subcommand)]
+    Limits(limits::Command),
+    /// Make a SAS token or a JWT
+    Token(token::Args),
     /// Show what clients did and saw
     Journal(journal::Args),
     /// Move the log's clock
@@ -101,7 +122,7 @@ impl Command {
 
     pub async fn run(self, common: &Common) -> Result<(), Failure> {
         match self {
-            Self::Serve(args) => serve::run(args, common).await,
+            Self::Serve(args) => serve::run(*args, common).await,
             Self::Health => common.show(&common.admin()?.health().await?, |health| health.message.clone()),
             Self::Namespace(command) => namespace::run(command, common).await,
             Self::Hub(command) => hub::run(command, common).await,
@@ -111,6 +132,8 @@ impl Command {
             Self::Geo(command) => geo::run(command, common).await,
             Self::Backlog(args) => backlog::run(args, common).await,
             Self::Fault(command) => fault::run(command, common).await,
+            Self::Limits(command) => limits::run(command, common).await,
+            Self::Token(args) => token::run(args, common),
             Self::Journal(args) => journal::run(args, common).await,
             Self::Clock(Clock::Advance { by }) => {
                 common.show(&common.admin()?.advance_clock(by).await?, |namespace| {

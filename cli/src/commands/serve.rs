@@ -1,12 +1,14 @@
 //! `hubsim serve`. Flags beat variables, which beat the config file.
 
+use std::io::Write;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use clap::builder::BoolishValueParser;
-use hubsim_emulator::{Builder, Emulator, Listener, NewHub, PartitionHash, Port};
+use hubsim_emulator::{Builder, Emulator, Limits, Listener, NewHub, PartitionHash, Port};
 
-use super::Common;
+use super::security::{self, without_secrets};
+use super::{Common, limits};
 use crate::failure::Failure;
 use crate::output::{count, note, print};
 
@@ -45,6 +47,9 @@ pub struct Args {
     /// A port, 0 for a free one, or off [default: 5672]
     #[arg(long, env = "HUBSIM_AMQP_PORT", value_name = "PORT")]
     amqp_port: Option<Port>,
+    /// For TLS and secure WebSockets, which every other port takes too [default: 5671]
+    #[arg(long, env = "HUBSIM_AMQPS_PORT", value_name = "PORT")]
+    amqps_port: Option<Port>,
     /// For /health and the admin API [default: 5300]
     #[arg(long, env = "HUBSIM_HTTP_PORT", value_name = "PORT")]
     http_port: Option<Port>,
@@ -60,6 +65,8 @@ pub struct Args {
     /// Write the connection string and the addresses here, as JSON, once ready
     #[arg(long, env = "HUBSIM_READY_FILE", value_name = "FILE")]
     ready_file: Option<PathBuf>,
+    #[command(flatten)]
+    security: security::Args,
 }
 
 fn hub(text: &str) -> Result<NewHub, String> {
@@ -117,6 +124,7 @@ impl Args {
         builder = with(builder, &self.ports, |builder, _| builder.free_ports());
         for (listener, port) in [
             (Listener::Amqp, self.amqp_port),
+            (Listener::Amqps, self.amqps_port),
             (Listener::Http, self.http_port),
             (Listener::Blob, self.blob_port),
         ] {
@@ -129,7 +137,7 @@ impl Args {
         builder = with(builder, Some(&self.regions).filter(|regions| !regions.is_empty()), Builder::regions);
         builder = with(builder, self.partition_hash, Builder::partition_hash);
         builder = with(builder, self.bind, Builder::bind);
-        Ok(with(builder, &self.allow_host, Builder::allow_host))
+        self.security.apply(with(builder, &self.allow_host, Builder::allow_host))
     }
 }
 
@@ -147,7 +155,8 @@ pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
     };
     emulator.warnings().iter().for_each(|warning| note(format!("warning: {warning}")));
 
-    let ready = format!("{READY} ; Use connection string : \"{}\"", emulator.connection_string());
+    let ready =
+        format!("{READY} ; Use connection string : \"{}\"", without_secrets(emulator.connection_string()));
     let summary = summary(&emulator, config.as_deref()).await?;
     if let Some(path) = &args.ready_file {
         write_ready_file(path, &emulator).map_err(|error| {
@@ -169,7 +178,14 @@ pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
 /// By a rename, so that whoever is waiting for the file never reads half of it.
 fn write_ready_file(path: &Path, emulator: &Emulator) -> std::io::Result<()> {
     let unfinished = path.with_extension(format!("{}.tmp", std::process::id()));
-    std::fs::write(&unfinished, serde_json::to_string_pretty(emulator.endpoints())? + "\n")?;
+    let mut options = std::fs::File::options();
+    #[cfg(unix)]
+    if without_secrets(emulator.connection_string()) != emulator.connection_string() {
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    }
+    let mut file = options.write(true).create(true).truncate(true).open(&unfinished)?;
+    file.write_all((serde_json::to_string_pretty(emulator.endpoints())? + "\n").as_bytes())?;
+    drop(file);
     std::fs::rename(&unfinished, path).inspect_err(|_| drop(std::fs::remove_file(&unfinished)))
 }
 
@@ -188,15 +204,22 @@ async fn summary(emulator: &Emulator, config: Option<&Path>) -> Result<String, F
         ),
         ("Admin", emulator.endpoints().http.clone()),
     ];
+    if let Some(amqps) = &emulator.endpoints().amqps {
+        let trust =
+            emulator.endpoints().ca_file.as_ref().map(|file| format!(", trusting {}", file.display()));
+        lines.push(("TLS", format!("{amqps}{}", trust.unwrap_or_default())));
+    }
     let mut namespaces = emulator.admin().namespaces().await?;
     namespaces.sort_by_key(|namespace| !namespace.default);
     for namespace in namespaces.iter().take(SHOWN) {
         let admin = emulator.admin().in_namespace(&namespace.name);
         lines.extend([
             ("Namespace", namespace.name.clone()),
-            ("  Connect", namespace.connection_string.clone()),
-            ("  Blob", namespace.blob_connection_string.clone()),
+            ("  Connect", without_secrets(&namespace.connection_string)),
+            ("  Blob", without_secrets(&namespace.blob_connection_string)),
         ]);
+        let held_to = Some(admin.limits().await?).filter(|limits| *limits != Limits::default());
+        lines.extend(held_to.map(|held_to| ("  Limits", limits::describe(&held_to))));
         let geo = admin.geo_status().await?;
         if geo.enabled {
             let regions: Vec<_> = geo.regions.iter().map(|region| region.name.as_str()).collect();

@@ -4,8 +4,9 @@
 mod entities;
 mod faults;
 mod geo;
+mod limits;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -18,9 +19,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::{Health, NOT_A_BROWSER, Problem};
+use crate::model::keys::Key;
 use crate::model::names::quoted;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// Long enough for a container whose clock has drifted.
+const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 /// Why an admin request did not succeed.
@@ -57,6 +61,7 @@ pub struct Admin {
     http: Client<HttpConnector, Full<Bytes>>,
     url: String,
     namespace: Option<String>,
+    key: Key,
 }
 
 /// One request, with every name in it escaped.
@@ -80,7 +85,13 @@ impl Admin {
         connector.set_nodelay(true);
         // No pool: a kept connection would fail after the emulator restarts, or its runtime ends.
         let http = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
-        Ok(Self { http, url: whole.trim_end_matches('/').into(), namespace: None })
+        Ok(Self { http, url: whole.trim_end_matches('/').into(), namespace: None, key: Key::default() })
+    }
+
+    /// Signs requests with this key instead of the well-known one. Strict auth needs one with the manage right.
+    #[must_use]
+    pub fn with_key(self, key: Key) -> Self {
+        Self { key, ..self }
     }
 
     /// The same emulator, for another namespace or an alias.
@@ -142,6 +153,8 @@ impl Call<'_> {
             let request =
                 Request::builder().method(self.method).uri(format!("{}{}", self.admin.url, self.target));
             let request = request.header(header::CONTENT_TYPE, "application/json").header(NOT_A_BROWSER, "1");
+            let token = self.admin.key.sas_token("sb://localhost/", SystemTime::now() + TOKEN_LIFETIME);
+            let request = request.header(header::AUTHORIZATION, token);
             let (head, body) =
                 self.admin.http.request(request.body(Full::new(self.body))?).await?.into_parts();
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>((

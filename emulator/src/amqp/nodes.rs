@@ -59,7 +59,7 @@ impl<'a> Request<'a> {
                 format!("$cbs knows only the operation put-token, not {}.", quoted(self.text("operation")));
             return Err(client.refuse(Operation::Authenticate, Refusal::NotAllowed(why)));
         }
-        client.present_token(self.body.as_text().unwrap_or_default())?;
+        client.present_token_for(self.body.as_text().unwrap_or_default(), self.text("name"))?;
         Ok(self.reply(202, "Accepted", None, Null))
     }
 

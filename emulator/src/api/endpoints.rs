@@ -1,11 +1,11 @@
 //! Where a running emulator listens.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// The key name and key that Microsoft's emulator documents, which existing test suites carry as literals.
-pub(crate) const ROOT_KEY_NAME: &str = "RootManageSharedAccessKey";
-pub(crate) const ROOT_KEY: &str = "SAS_KEY_VALUE";
+use crate::model::keys::{Key, Keys};
 
 /// How to reach an emulator. This is also the content of the ready file. A listener that is off is `None`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -21,13 +21,19 @@ pub struct Endpoints {
     pub amqp: Option<String>,
     /// The Blob endpoint, as `host:port`.
     pub blob: Option<String>,
+    /// AMQP over TLS or a secure WebSocket, as `host:port`. Every other port takes those too.
+    pub amqps: Option<String>,
+    /// The PEM file that clients must trust for TLS, unless the certificate is your own.
+    #[schema(value_type = Option<String>)]
+    pub ca_file: Option<PathBuf>,
 }
 
 /// In exactly the spelling that every SDK accepts.
-pub(crate) fn connection_string(authority: &str, key_name: &str) -> String {
+pub(crate) fn connection_string(authority: &str, key: &Key) -> String {
+    let (key_name, secret) = (key.name(), key.secret());
     let authority = authority.strip_suffix(":5672").unwrap_or(authority);
     format!(
-        "Endpoint=sb://{authority};SharedAccessKeyName={key_name};SharedAccessKey={ROOT_KEY};UseDevelopmentEmulator=true;"
+        "Endpoint=sb://{authority};SharedAccessKeyName={key_name};SharedAccessKey={secret};UseDevelopmentEmulator=true;"
     )
 }
 
@@ -36,10 +42,14 @@ pub(crate) const DEFAULT_ACCOUNT: &str = "devstoreaccount1";
 const ACCOUNT_KEY: &str =
     "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==";
 
-pub(crate) fn blob_connection_string(authority: &str, account: &str) -> String {
-    let account = account.to_ascii_lowercase();
+pub(crate) fn account_key(keys: &Keys, account: &str) -> String {
+    keys.derive(&format!("blob/{}", account.to_ascii_lowercase())).unwrap_or_else(|| ACCOUNT_KEY.into())
+}
+
+pub(crate) fn blob_connection_string(authority: &str, account: &str, keys: &Keys) -> String {
+    let (key, account) = (account_key(keys, account), account.to_ascii_lowercase());
     format!(
-        "DefaultEndpointsProtocol=http;AccountName={account};AccountKey={ACCOUNT_KEY};BlobEndpoint=http://{authority}/{account};"
+        "DefaultEndpointsProtocol=http;AccountName={account};AccountKey={key};BlobEndpoint=http://{authority}/{account};"
     )
 }
 

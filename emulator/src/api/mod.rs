@@ -6,6 +6,7 @@ mod entities;
 mod faults;
 mod geo;
 mod journal;
+mod limits;
 
 pub use checkpoints::*;
 pub use endpoints::*;
@@ -13,3 +14,4 @@ pub use entities::*;
 pub use faults::*;
 pub use geo::*;
 pub use journal::*;
+pub use limits::*;

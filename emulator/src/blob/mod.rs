@@ -1,5 +1,6 @@
 //! The Blob front: the part of Azure Blob Storage's REST API that checkpoint stores and their hosts use.
 
+mod auth;
 mod error;
 mod operations;
 mod request;
@@ -60,7 +61,7 @@ pub async fn serve(
 }
 
 async fn answer(broker: &Arc<Broker>, request: Request<Body>) -> Result<Option<Response>, BlobError> {
-    let (broker, call) = (broker.clone(), Call::read(request).await?);
+    let (broker, call) = (broker.clone(), Call::read(request, broker).await?);
     let (account, mishap, call) = blocking(move || {
         let account = broker.blob_account(&call.account)?;
         let mishap = account

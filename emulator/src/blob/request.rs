@@ -11,6 +11,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 use super::error::BlobError;
+use crate::broker::Broker;
 use crate::model::blob::conditions::Conditions;
 use crate::model::blob::lease::LeaseAction;
 use crate::model::blob::listing::{MAX_PAGE, Selection};
@@ -59,9 +60,13 @@ pub fn hyphenated(digits: &str) -> String {
 }
 
 impl Call {
-    pub async fn read(request: Request<Body>) -> Result<Self, BlobError> {
+    pub async fn read(request: Request<Body>, broker: &Broker) -> Result<Self, BlobError> {
         let (head, body) = request.into_parts();
-        let path = decode(head.uri.path())?;
+        // In Azure's own form of URL, the host name has the account.
+        let host = head.headers.get("host").and_then(|host| host.to_str().ok()).unwrap_or_default();
+        let hosted =
+            host.split_once(".blob.core.").map(|(account, _)| format!("/{account}")).unwrap_or_default();
+        let path = hosted + &decode(head.uri.path())?;
         let mut names =
             path.splitn(4, '/').skip(1).map(|name| Some(name.to_owned()).filter(|name| !name.is_empty()));
         let [account, container, blob] = std::array::from_fn(|_| names.next().flatten());
@@ -71,6 +76,7 @@ impl Call {
                 "The path must be /ACCOUNT/CONTAINER/BLOB, as in /devstoreaccount1/checkpoints.",
             )
         })?;
+        broker.admit_to_blobs(&account, || super::auth::credential(&head))?;
         let pairs = head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
         let parameters =
             pairs.map(|(name, value)| Ok((name.to_ascii_lowercase(), decode(&value.replace('+', " "))?)));

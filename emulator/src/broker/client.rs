@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::Broker;
+use super::access::Pass;
 use super::namespace::{Caller, Namespace};
 use super::signal::Line;
 use crate::api::{JournalEvent, Operation, Refused, Subject};
@@ -23,11 +26,12 @@ pub struct Greeting {
 }
 
 pub struct Client {
-    id: u64,
-    broker: Arc<Broker>,
+    pub(super) id: u64,
+    pub(super) broker: Arc<Broker>,
     pub(super) line: Arc<Line>,
     pub greeting: Greeting,
     pub(super) key_name: Option<String>,
+    pub(super) pass: Option<Arc<Mutex<Pass>>>,
     /// The namespace, and the key of the name that chose it.
     reached: Option<(Option<String>, Arc<Namespace>)>,
 }
@@ -40,6 +44,7 @@ impl Broker {
             line: Arc::default(),
             greeting,
             key_name: None,
+            pass: self.issue_pass(),
             reached: None,
         }
     }
@@ -48,28 +53,6 @@ impl Broker {
 impl Client {
     pub fn line(&self) -> &Arc<Line> {
         &self.line
-    }
-
-    /// Takes a SAS token, or any other text as a bearer token. Its key name can choose the namespace.
-    pub fn present_token(&mut self, token: &str) -> Result<(), Refusal> {
-        let fields = token.strip_prefix("SharedAccessSignature ").unwrap_or_default();
-        if let Some(name) = fields.split('&').find_map(|field| field.strip_prefix("skn=")) {
-            self.key_name =
-                Some(names::printable(&percent_encoding::percent_decode_str(name).decode_utf8_lossy()));
-        }
-        self.admit()
-    }
-
-    /// Takes a key's name and the key itself.
-    pub fn present_key(&mut self, name: &str, _key: &str) -> Result<(), Refusal> {
-        self.key_name = Some(names::printable(name));
-        self.admit()
-    }
-
-    fn admit(&mut self) -> Result<(), Refusal> {
-        let (namespace, subject) = (self.namespace(), Subject::default());
-        let struck = namespace.suffer_on_line(Operation::Authenticate, &subject, &self.line);
-        struck.map_err(|refusal| namespace.refuse(Operation::Authenticate, &subject, refusal, Vec::new()))
     }
 
     /// A port of its own decides, then the host name, then the key name. The connection joins a namespace only

@@ -244,7 +244,9 @@ impl Namespace {
             incarnation: self.shared.next_incarnation(&mut change),
             created_at: real_now(),
             partitions: 0,
-            retention: DEFAULT_RETENTION,
+            retention: self
+                .quotas()
+                .map_or(DEFAULT_RETENTION, |quotas| quotas.retention.min(DEFAULT_RETENTION)),
             groups: vec![DEFAULT_GROUP.into()],
         };
         record.apply(&HubChange {
@@ -264,12 +266,13 @@ impl Namespace {
         record: &HubRecord,
         had: u32,
         mut change: Change,
-    ) -> Result<(), StoreError> {
+    ) -> Result<(), Refusal> {
+        self.admit_hub(state, record)?;
         change.put(record.key(self.name()), record);
         for index in had..record.partitions {
             Log::plan_new(record.partition_key(index), state.geo().segment(), &mut change);
         }
-        self.shared.store.catalogue.commit(change)
+        Ok(self.shared.store.catalogue.commit(change)?)
     }
 
     /// Edits a hub's record, and detaches the links that the difference concerns.

@@ -4,6 +4,7 @@
 //! partition, then anything else. A send or a read holds the state for reading; a control change holds it for
 //! writing, and so waits for every write in flight.
 
+mod access;
 mod alias;
 mod backlog;
 mod blob;
@@ -14,6 +15,7 @@ mod faults;
 mod geo;
 mod hubs;
 mod journal;
+mod limits;
 mod namespace;
 mod partition;
 mod properties;
@@ -23,13 +25,14 @@ mod setup;
 mod signal;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+pub use access::Credential;
 pub use alias::AliasRecord;
-pub use blob::{Account, BlobName, BlobView, Content, Mishap, Upload};
+pub use blob::{Account, BlobCredential, BlobName, BlobView, Content, Mishap, Upload};
 pub use client::{Client, Greeting};
 pub use namespace::Namespace;
 pub use properties::PartitionProperties;
@@ -41,6 +44,7 @@ pub use signal::{Hangup, Line};
 pub use crate::store::{Batch, Options as StoreOptions, Span};
 
 use crate::model::hash::PartitionHash;
+use crate::model::keys::Keys;
 use crate::model::names::{self, Kind};
 use crate::model::position::Incarnation;
 use crate::model::refusal::Refusal;
@@ -53,6 +57,7 @@ pub struct Settings {
     pub store: StoreOptions,
     pub auto_create: bool,
     pub partition_hash: PartitionHash,
+    pub keys: Keys,
 }
 
 /// What all namespaces share.
@@ -62,6 +67,7 @@ struct Shared {
     last_incarnation: AtomicU64,
     last_id: AtomicU64,
     blob_accounts: blob::Accounts,
+    passes: Mutex<Vec<Weak<Mutex<access::Pass>>>>,
 }
 
 const INCARNATIONS: &str = "incarnation/";
@@ -169,6 +175,7 @@ impl Broker {
 
     /// What has to happen as time passes. Call it about once a second, off the async threads.
     pub fn tick(&self) {
+        self.end_lapsed_links();
         for namespace in self.namespaces() {
             if let Err(refusal) = namespace.tick() {
                 tracing::error!("upkeep of namespace '{}' failed: {refusal}", namespace.name());

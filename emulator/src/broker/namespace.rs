@@ -15,6 +15,7 @@ use super::failover::Phase;
 use super::faults::Faults;
 use super::hubs::{Hub, HubRecord};
 use super::journal::Journal;
+use super::limits::Meter;
 use super::partition::Partition;
 use super::sender::SenderSlot;
 use super::signal::{Hangup, Line};
@@ -109,6 +110,7 @@ pub struct Namespace {
     pub(super) clock: Clock,
     pub(super) journal: Journal,
     pub(super) faults: Faults,
+    pub(super) meter: Meter,
     pub(super) callers: Mutex<BTreeMap<u64, Caller>>,
     pub(super) senders: Mutex<BTreeMap<u64, SenderSlot>>,
     /// The lag cannot reach its limit before this time, so sends until then need not work it out.
@@ -151,6 +153,7 @@ impl Namespace {
             clock,
             journal: Journal::new(),
             faults: Faults::default(),
+            meter: Meter::default(),
             callers: Mutex::default(),
             senders: Mutex::default(),
             lag_safe_until: AtomicI64::new(i64::MIN),

@@ -77,10 +77,11 @@ impl Client {
         answer: impl FnOnce(&Namespace, &State, &Hub) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let namespace = self.namespace();
-        namespace.auto_create(hub, None);
         let partition = partition.and_then(|id| id.parse().ok());
         let subject = Subject { hub: Some(printable(hub)), partition, ..Subject::default() };
-        let answered = namespace.suffer_on_line(Operation::Management, &subject, &self.line).and_then(|()| {
+        let answered = self.authorize(&namespace, hub, None, &subject).and_then(|_| {
+            namespace.auto_create(hub, None);
+            namespace.suffer_on_line(Operation::Management, &subject, &self.line)?;
             let state = namespace.state.read();
             answer(&namespace, &state, state.entity(hub)?)
         });

@@ -17,6 +17,7 @@ use super::properties::PartitionProperties;
 use super::signal::LinkSignal;
 use crate::api::{Attachment, JournalEvent, Operation, Subject};
 use crate::model::cursor::Cursor;
+use crate::model::keys::Right;
 use crate::model::names::printable;
 use crate::model::policy::{Capability, RefusalFrames};
 use crate::model::position::{PartitionKey, SequenceNumber, Stamp};
@@ -100,7 +101,6 @@ pub(super) fn locate(log: &Log, start: Start) -> Result<SequenceNumber, StoreErr
 impl Client {
     pub fn open_reader(&mut self, request: &ReaderRequest<'_>) -> Result<Reader, Refusal> {
         let namespace = self.namespace();
-        namespace.auto_create(request.hub, Some(request.group));
         let subject = Subject {
             hub: Some(printable(request.hub)),
             partition: request.partition.parse().ok(),
@@ -126,6 +126,10 @@ impl Client {
         subject: &Subject,
         assumptions: &mut Vec<String>,
     ) -> Result<Reader, Refusal> {
+        let path =
+            format!("{}/consumergroups/{}/partitions/{}", request.hub, request.group, request.partition);
+        let permit = self.authorize(namespace, &path, Some(Right::Listen), subject)?;
+        namespace.auto_create(request.hub, Some(request.group));
         let state = namespace.state.read();
         state.require_active()?;
         let (hub, geo) = (state.entity(request.hub)?, state.geo());
@@ -164,6 +168,7 @@ impl Client {
         partition.end_readers(|other| claim.displaces(&other.claim).filter(|_| other.group == group));
         let (id, signal, progress) =
             (namespace.shared.next_id(), LinkSignal::new(&self.line), Arc::new(AtomicU64::new(next.0)));
+        self.bind(permit, &signal);
         let library = self.greeting.library.clone();
         partition.readers.push(ReaderSlot {
             id,
@@ -271,6 +276,12 @@ impl Reader {
             }
         }
 
+        self.resume_at = self.namespace.reads_resume_at();
+        if self.resume_at.is_some() {
+            self.explain("the namespace has read all that its throughput units allow for now");
+            return false;
+        }
+
         let mut flow = ControlFlow::Continue(());
         while flow.is_continue()
             && let Some(record) = self.records.front()
@@ -282,7 +293,7 @@ impl Reader {
                 self.within.take().or_else(|| (0..).zip(record.stamps()).nth(skipped)).filter(|_| wanted);
             self.next = header.end_sequence();
             if let Some((mut index, mut stamp)) = start {
-                let (first, segment) = (stamp.sequence, stamp.segment);
+                let (first, segment, offset) = (stamp.sequence, stamp.segment, stamp.offset);
                 // A segment that is newer than the reader was opened by enabling, in the same region.
                 let offset_base = self
                     .offset_bases
@@ -299,6 +310,7 @@ impl Reader {
                     stamp.offset.0 += record.step(index);
                     index += 1;
                 }
+                self.namespace.meter_read(stamp.offset.0 - offset.0, stamp.sequence.0 - first.0);
                 self.next = stamp.sequence;
                 self.within = (index < header.count).then_some((index, stamp));
                 self.namespace.journal.extend(&mut self.delivered, (segment, first..self.next), || {

@@ -15,6 +15,7 @@ use super::namespace::{Namespace, State};
 use super::partition::event_range;
 use super::signal::{Hangup, LinkSignal};
 use crate::api::{JournalEvent, Operation, Subject};
+use crate::model::keys::Right;
 use crate::model::names::{printable, quoted};
 use crate::model::position::Incarnation;
 use crate::model::producers::{Novelty, ProducerStamp, Producers};
@@ -22,8 +23,6 @@ use crate::model::refusal::Refusal;
 use crate::model::replication::Commit;
 use crate::store::{Batch, Protocol};
 
-/// One publication, event or batch, as encoded.
-const MAX_MESSAGE_BYTES: usize = 1 << 20;
 const MAX_KEY_CHARACTERS: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +72,7 @@ pub struct Sender {
     publisher: Option<String>,
     subject: Subject,
     partition: Option<u32>,
+    max_bytes: usize,
     producer: Option<ProducerStamp>,
     signal: Arc<LinkSignal>,
 }
@@ -117,7 +117,6 @@ impl Namespace {
 impl Client {
     pub fn open_sender(&mut self, request: &SenderRequest<'_>) -> Result<Sender, Refusal> {
         let namespace = self.namespace();
-        namespace.auto_create(request.hub, None);
         let mut subject = Subject {
             hub: Some(printable(request.hub)),
             identifier: request.identifier.map(printable),
@@ -133,6 +132,13 @@ impl Client {
         request: &SenderRequest<'_>,
         subject: &mut Subject,
     ) -> Result<Sender, Refusal> {
+        let path = match request.route {
+            Route::Any => request.hub.into(),
+            Route::Partition(id) => format!("{}/partitions/{id}", request.hub),
+            Route::Publisher(name) => format!("{}/publishers/{name}", request.hub),
+        };
+        let permit = self.authorize(namespace, &path, Some(Right::Send), subject)?;
+        namespace.auto_create(request.hub, None);
         let state = namespace.state.read();
         state.require_active()?;
         let hub = state.entity(request.hub)?;
@@ -151,16 +157,18 @@ impl Client {
             }
         };
         let (id, signal) = (namespace.shared.next_id(), LinkSignal::new(&self.line));
+        self.bind(permit, &signal);
+        let max_bytes = namespace.max_message_bytes();
         let slot = SenderSlot { hub: hub.record.incarnation, partition, producer, signal: signal.clone() };
         namespace.senders.lock().insert(id, slot);
         let (namespace, hub, subject) = (namespace.clone(), HubHandle::of(hub), subject.clone());
-        Ok(Sender { id, namespace, hub, publisher, subject, partition, producer, signal })
+        Ok(Sender { id, namespace, hub, publisher, subject, partition, producer, max_bytes, signal })
     }
 }
 
 impl Sender {
     pub fn max_message_bytes(&self) -> usize {
-        MAX_MESSAGE_BYTES
+        self.max_bytes
     }
 
     /// For an idempotent producer: its id, its epoch, and the last number that it had published on attaching.
@@ -223,6 +231,7 @@ impl Sender {
             Some(Blow::HungUp) => return Ok(Receipt::Unanswered),
         }
         let commit = namespace.admit_send(&state)?;
+        namespace.meter_send(&batch)?;
 
         let mut partition = hub.partitions[index as usize].lock();
         let check = if batch.protocol == Protocol::Amqp { Producers::check_serial } else { Producers::check };

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use super::alias::{ALIASES, AliasRecord};
 use super::namespace::{NAMESPACES, Namespace, NamespaceRecord};
 use super::{Broker, Directory, INCARNATIONS, Settings, Shared};
-use crate::api::{GeoSetup, HubChange, NewHub};
+use crate::api::{GeoSetup, HubChange, Limits, NewHub};
 use crate::model::names;
 use crate::model::refusal::Refusal;
 use crate::store::{Change, Store};
@@ -26,6 +26,7 @@ pub struct NamespaceSetup {
     pub fallback_hub: Option<NewHub>,
     pub geo: Option<GeoSetup>,
     pub policies: BTreeMap<String, String>,
+    pub limits: Limits,
 }
 
 impl NamespaceSetup {
@@ -50,6 +51,7 @@ impl Broker {
             last_incarnation: AtomicU64::new(last_incarnation.unwrap_or(0)),
             last_id: AtomicU64::new(0),
             blob_accounts: Default::default(),
+            passes: Default::default(),
         });
 
         let mut directory = Directory { namespaces: BTreeMap::new(), aliases: BTreeMap::new() };
@@ -91,6 +93,7 @@ impl Namespace {
             }
             result => result,
         };
+        self.set_limits(setup.limits)?;
         if !setup.policies.is_empty() {
             self.set_policies(&setup.policies)?;
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::json::{ConfigError, Document, Node};
-use super::{Builder, Listener};
+use super::{Builder, Listener, security};
 use crate::api::{GeoSetup, NewHub};
 use crate::broker::NamespaceSetup;
 use crate::model::names::{self, Kind};
@@ -56,8 +56,10 @@ fn duration(node: &Node<'_>) -> Result<Duration, ConfigError> {
 }
 
 fn namespace(node: &Node<'_>, builder: &mut Builder) -> Result<NamespaceSetup, ConfigError> {
-    let [kind, named, entities, geo, port] =
-        node.fields(["Type", "Name", "Entities", "GeoReplication", "Port"], &mut builder.warnings)?;
+    let [kind, named, entities, geo, port, sku, units] = node.fields(
+        ["Type", "Name", "Entities", "GeoReplication", "Port", "Sku", "Units"],
+        &mut builder.warnings,
+    )?;
     if let Some(kind) = kind
         && !kind.text()?.eq_ignore_ascii_case("EventHub")
     {
@@ -71,6 +73,7 @@ fn namespace(node: &Node<'_>, builder: &mut Builder) -> Result<NamespaceSetup, C
     }
     let (mut setup, mut seen) =
         (NamespaceSetup { name: Some(named), ..NamespaceSetup::default() }, BTreeSet::new());
+    setup.limits = security::limits(sku, units)?;
     for entity in items(entities)? {
         let hub = hub(&entity, &mut builder.warnings)?;
         if !seen.insert(names::key(&hub.name)) {
@@ -151,10 +154,22 @@ fn geo_replication(
 }
 
 fn settings(node: &Node<'_>, builder: &mut Builder) -> Result<(), ConfigError> {
-    let [auto_create, data, fsync, hash, bind, ports, hosts] = node.fields(
-        ["AutoCreate", "Data", "Fsync", "PartitionHash", "Bind", "Ports", "AllowHosts"],
+    let [auto_create, data, fsync, hash, bind, ports, hosts, auth, keys, tls] = node.fields(
+        [
+            "AutoCreate",
+            "Data",
+            "Fsync",
+            "PartitionHash",
+            "Bind",
+            "Ports",
+            "AllowHosts",
+            "Auth",
+            "Keys",
+            "Tls",
+        ],
         &mut builder.warnings,
     )?;
+    security::read([auth, keys, tls], builder)?;
     let settings = &mut builder.settings;
     settings.auto_create = auto_create.map_or(Ok(settings.auto_create), |node| node.parse(FLAG))?;
     settings.store.fsync = fsync.map_or(Ok(settings.store.fsync), |node| node.parse(FLAG))?;

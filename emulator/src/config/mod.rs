@@ -3,6 +3,7 @@
 mod file;
 mod json;
 mod ports;
+mod security;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub use json::ConfigError;
 pub use ports::{Listener, Port};
+pub use security::TlsSettings;
 
 use crate::api::{GeoSetup, NewHub};
 use crate::broker::{NamespaceSetup, Settings};
@@ -31,6 +33,7 @@ pub struct Builder {
     pub(crate) ports: BTreeMap<Listener, Port>,
     pub(crate) standard_ports: bool,
     pub(crate) allowed_hosts: Vec<String>,
+    pub(crate) tls: TlsSettings,
     pub(crate) threads: usize,
     pub(crate) has_file: bool,
     pub(crate) warnings: Vec<String>,
@@ -46,6 +49,7 @@ impl Builder {
             ports: BTreeMap::new(),
             standard_ports: false,
             allowed_hosts: Vec::new(),
+            tls: TlsSettings::default(),
             threads: 2,
             has_file: false,
             warnings: Vec::new(),
@@ -162,7 +166,9 @@ impl Builder {
     pub(crate) fn setups(&self) -> Vec<NamespaceSetup> {
         let mut setups = self.namespaces.clone();
         if !self.has_file && setups[0].hubs.is_empty() {
-            setups[0].fallback_hub = Some(NewHub::new("eh1", 2).group("cg1"));
+            let hub = NewHub::new("eh1", 2);
+            let has_groups = setups[0].limits.quotas().is_none_or(|quotas| quotas.groups_per_hub > 1);
+            setups[0].fallback_hub = Some(if has_groups { hub.group("cg1") } else { hub });
         }
         setups
     }

@@ -9,6 +9,8 @@ use std::str::FromStr;
 pub enum Listener {
     /// AMQP over plain TCP. It answers HTTP too, since some test libraries map only this port.
     Amqp,
+    /// AMQP over TLS, and over secure WebSockets.
+    Amqps,
     /// Health and the admin API.
     Http,
     /// Blob Storage, for checkpoints.
@@ -16,12 +18,13 @@ pub enum Listener {
 }
 
 impl Listener {
-    pub(crate) const ALL: &[Self] = &[Self::Amqp, Self::Http, Self::Blob];
+    pub(crate) const ALL: &[Self] = &[Self::Amqp, Self::Amqps, Self::Http, Self::Blob];
 
     /// Its word in flags and in the config file, and its well-known port.
     pub(crate) fn name_and_port(self) -> (&'static str, u16) {
         match self {
             Self::Amqp => ("amqp", 5672),
+            Self::Amqps => ("amqps", 5671),
             Self::Http => ("http", 5300),
             Self::Blob => ("blob", 10000),
         }

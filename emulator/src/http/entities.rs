@@ -14,7 +14,6 @@ use super::error::Answer;
 use super::extract::{Body, InNamespace, Path, Query, Reach, Scope, blocking};
 use crate::api::{
     ClockAdvance, DEFAULT_ACCOUNT, HubChange, HubInfo, JournalPage, Named, NamespaceInfo, NewHub,
-    ROOT_KEY_NAME,
 };
 use crate::broker::Namespace;
 
@@ -34,10 +33,11 @@ pub fn routes() -> OpenApiRouter<App> {
 
 fn describe(app: &App, reach: &Reach, namespace: &Arc<Namespace>) -> NamespaceInfo {
     let default = app.broker.is_default(namespace);
+    let root = app.broker.keys().root();
     NamespaceInfo {
         name: namespace.name().into(),
         default,
-        connection_string: reach.connection_string(if default { ROOT_KEY_NAME } else { namespace.name() }),
+        connection_string: reach.connection_string(if default { root.name() } else { namespace.name() }),
         blob_connection_string: reach.blob_connection_string(if default {
             DEFAULT_ACCOUNT
         } else {

@@ -106,15 +106,16 @@ pub fn host(headers: &HeaderMap) -> Option<Authority> {
 pub struct Reach {
     amqp: String,
     blob: String,
+    app: App,
 }
 
 impl Reach {
     pub fn connection_string(&self, key_name: &str) -> String {
-        connection_string(&self.amqp, key_name)
+        connection_string(&self.amqp, &self.app.broker.keys().of_namespace(key_name))
     }
 
     pub fn blob_connection_string(&self, account: &str) -> String {
-        blob_connection_string(&self.blob, account)
+        blob_connection_string(&self.blob, account, self.app.broker.keys())
     }
 }
 
@@ -127,7 +128,11 @@ impl FromRequestParts<App> for Reach {
             host(&parts.headers).filter(|dialled| !dialled.as_str().contains([';', '=', '@']))
         else {
             let http = app.endpoints.http.trim_start_matches("http://");
-            return Ok(Self { amqp: amqp.unwrap_or(http).into(), blob: blob.unwrap_or(http).into() });
+            return Ok(Self {
+                amqp: amqp.unwrap_or(http).into(),
+                blob: blob.unwrap_or(http).into(),
+                app: app.clone(),
+            });
         };
         // One spelling, since the host is part of every checkpoint's name.
         let name = if dialled.host() == "127.0.0.1" { "localhost" } else { dialled.host() };
@@ -141,6 +146,6 @@ impl FromRequestParts<App> for Reach {
         };
         // Storage SDKs look for the account in the path only if the host is an address.
         let address = if name == "localhost" { "127.0.0.1" } else { name };
-        Ok(Self { amqp: at(name, amqp), blob: at(address, blob) })
+        Ok(Self { amqp: at(name, amqp), blob: at(address, blob), app: app.clone() })
     }
 }

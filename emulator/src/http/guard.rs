@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use axum::extract::{Request, State};
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -26,6 +27,32 @@ pub async fn refuse_other_sites(State(app): State<App>, request: Request, next: 
     }
 }
 
+fn is_trusted(name: &str, allowed_hosts: &[String]) -> bool {
+    name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        || !name.contains('.')
+        || PRIVATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+        || allowed_hosts.iter().any(|host| host.eq_ignore_ascii_case(name))
+}
+
+/// Whether a WebSocket comes from a page that is neither on this machine nor under a local or allowed name. Some
+/// SDKs send an `Origin` too, but a page cannot hide its browser's `User-Agent`.
+pub fn is_foreign_page(headers: &HeaderMap, allowed_hosts: &[String]) -> bool {
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let is_local = |origin: &str| {
+        let authority = origin.split_once("://").and_then(|(_, rest)| rest.parse::<Authority>().ok());
+        authority.is_some_and(|authority| {
+            let name = authority.host().to_ascii_lowercase();
+            let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
+            address.map_or_else(
+                |_| is_trusted(&name, allowed_hosts),
+                |address| address.is_loopback() || allowed_hosts.contains(&name),
+            )
+        })
+    };
+    text(header::USER_AGENT).is_some_and(|agent| agent.starts_with("Mozilla/"))
+        && text(header::ORIGIN).is_some_and(|origin| !is_local(origin))
+}
+
 pub fn objection(headers: &HeaderMap, allowed_hosts: &[String]) -> Option<String> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let dialled = text(header::HOST.as_str()).unwrap_or_default();
@@ -41,13 +68,7 @@ pub fn objection(headers: &HeaderMap, allowed_hosts: &[String]) -> Option<String
     }
     // After DNS rebinding a foreign page is of the same origin, and only its host name gives it away.
     let name = host(headers).map_or_else(|| dialled.to_owned(), |host| host.host().to_ascii_lowercase());
-    let private = name.is_empty()
-        || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-        || !name.contains('.')
-        || PRIVATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
-    let allowed = private
-        || headers.contains_key(NOT_A_BROWSER)
-        || allowed_hosts.iter().any(|host| host.eq_ignore_ascii_case(&name));
+    let allowed = headers.contains_key(NOT_A_BROWSER) || is_trusted(&name, allowed_hosts);
     (!allowed).then(|| {
         format!(
             "the host name {} could belong to another site; start hubsim with --allow-host for it",

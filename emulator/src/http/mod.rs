@@ -1,11 +1,13 @@
 //! The HTTP front: `/health`, and the admin API under `/api/v1`. It translates, and the broker decides.
 
+mod auth;
 mod entities;
 mod error;
 mod extract;
 mod faults;
 mod geo;
 mod guard;
+mod limits;
 
 use std::sync::Arc;
 
@@ -18,7 +20,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use extract::Arrival;
-pub use guard::objection;
+pub use guard::{is_foreign_page, objection};
 
 use crate::api::{Endpoints, Health, Problem};
 use crate::broker::Broker;
@@ -43,8 +45,11 @@ type App = Arc<AppState>;
 struct Description;
 
 fn routes() -> OpenApiRouter<App> {
-    let api = entities::routes().merge(geo::routes()).merge(faults::routes());
-    OpenApiRouter::with_openapi(Description::openapi()).routes(routes!(health)).nest("/api/v1", api)
+    let api = entities::routes().merge(geo::routes()).merge(faults::routes()).merge(limits::routes());
+    OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(health))
+        .merge(auth::routes())
+        .nest("/api/v1", api)
 }
 
 pub fn router(broker: Arc<Broker>, endpoints: Endpoints, allowed_hosts: Vec<String>) -> Router {
@@ -66,6 +71,7 @@ pub fn router(broker: Arc<Broker>, endpoints: Endpoints, allowed_hosts: Vec<Stri
                 "this route takes other methods; /api/v1/openapi.json lists them",
             )
         })
+        .layer(axum::middleware::from_fn_with_state(app.clone(), auth::require_manager))
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::refuse_other_sites))
         .with_state(app)
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::api::{DEFAULT_ACCOUNT, Endpoints, ROOT_KEY_NAME, blob_connection_string, connection_string};
+use crate::api::{DEFAULT_ACCOUNT, Endpoints, blob_connection_string, connection_string};
 use crate::config::{Builder, Listener, Port};
+use crate::model::keys::Keys;
 
 const BACKLOG: i32 = 4096;
 
@@ -108,7 +109,7 @@ impl Sockets {
     }
 
     /// `None` if no listener answers the admin API.
-    pub fn endpoints(&self) -> Option<Endpoints> {
+    pub fn endpoints(&self, keys: &Keys) -> Option<Endpoints> {
         let amqp = self.authority(Listener::Amqp, "localhost");
         let http = self
             .authority(Listener::Http, "127.0.0.1")
@@ -116,11 +117,17 @@ impl Sockets {
         let blob = self.authority(Listener::Blob, "127.0.0.1");
         Some(Endpoints {
             // Every port answers AMQP and Blob.
-            connection_string: connection_string(amqp.as_ref().unwrap_or(&http), ROOT_KEY_NAME),
-            blob_connection_string: blob_connection_string(blob.as_ref().unwrap_or(&http), DEFAULT_ACCOUNT),
+            connection_string: connection_string(amqp.as_ref().unwrap_or(&http), &keys.root()),
+            blob_connection_string: blob_connection_string(
+                blob.as_ref().unwrap_or(&http),
+                DEFAULT_ACCOUNT,
+                keys,
+            ),
             http: format!("http://{http}"),
             amqp,
             blob,
+            amqps: self.authority(Listener::Amqps, "localhost"),
+            ca_file: None,
         })
     }
 }

@@ -1,22 +1,31 @@
 //! Sockets. Each connection goes to the front that its first byte speaks, whichever port it came to.
+//! If that byte starts TLS, the first one inside decides.
 
+mod authority;
 mod bind;
+mod tls;
+mod websocket;
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::response::{IntoResponse, Response};
+use hyper::StatusCode;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::SetOnce;
 use tokio::time::timeout;
+use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
 pub use bind::{Door, Sockets};
+pub use tls::Tls;
 
 use crate::broker::{Broker, Greeting};
 use crate::{amqp, blob, http};
@@ -27,22 +36,36 @@ const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Fronts {
     pub broker: Arc<Broker>,
     pub admin: axum::Router,
+    pub tls: Tls,
     pub allowed_hosts: Vec<String>,
 }
 
 impl Fronts {
     /// An error ends the connection without an answer.
-    async fn answer(
-        &self,
-        request: hyper::Request<hyper::body::Incoming>,
-        door: &Door,
-    ) -> io::Result<axum::response::Response> {
+    async fn answer(&self, request: hyper::Request<Incoming>, door: &Door) -> io::Result<Response> {
         if door.listener == crate::Listener::Blob || blob::claims(&request) {
             let objection = http::objection(request.headers(), &self.allowed_hosts);
             return blob::serve(self.broker.clone(), request.map(axum::body::Body::new), objection).await;
         }
         let Ok(response) = TowerToHyperService::new(self.admin.clone()).call(request).await;
         Ok(response)
+    }
+}
+
+/// A connection, with or without TLS.
+trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    fn socket(&self) -> &TcpStream;
+}
+
+impl Transport for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Transport for BufReader<TlsStream<TcpStream>> {
+    fn socket(&self) -> &TcpStream {
+        self.get_ref().get_ref().0
     }
 }
 
@@ -69,27 +92,87 @@ impl Server {
         }
     }
 
-    async fn serve_socket(self: Arc<Self>, mut stream: TcpStream, door: Arc<Door>) {
+    async fn serve_socket(self: Arc<Self>, stream: TcpStream, door: Arc<Door>) {
         // Opening a link takes several small round trips.
         let _ = stream.set_nodelay(true);
         let mut first = [0];
         let peek = timeout(FIRST_BYTE_TIMEOUT, stream.peek(&mut first));
         // Probes connect and leave without a byte, which is no error.
         let Some(Ok(Ok(1))) = self.stop.run_until_cancelled(peek).await else { return };
-        let served = match first[0] {
-            byte if speaks_http(byte) => return self.serve_http(stream, door).await,
-            _ => self.serve_amqp(&mut stream, &door).await,
+        if first[0] != tls::HANDSHAKE {
+            return self.serve(stream, first[0], door, None).await;
+        }
+        let handshake = async {
+            let (stream, host) = self.fronts.wait().await.tls.accept(stream).await?;
+            // Small, since a read that is larger than the buffer goes around it.
+            let mut stream = BufReader::with_capacity(64, stream);
+            let first = stream.fill_buf().await.ok().and_then(|bytes| bytes.first().copied());
+            io::Result::Ok((stream, first, host))
         };
-        if served.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset) {
-            let _ = socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+        // Boxed, so that plain connections do not carry room for it.
+        match self.stop.run_until_cancelled(timeout(FIRST_BYTE_TIMEOUT, Box::pin(handshake))).await {
+            Some(Ok(Ok((stream, Some(first), host)))) => {
+                Box::pin(self.serve(stream, first, door, host)).await
+            }
+            Some(Ok(Err(error))) => {
+                tracing::warn!("a TLS handshake failed: {error}. Does the client trust the CA?")
+            }
+            _ => {}
         }
     }
 
-    async fn serve_amqp(&self, stream: impl AsyncRead + AsyncWrite + Unpin, door: &Door) -> io::Result<()> {
+    /// `host` is the name that the client announced in a TLS handshake.
+    async fn serve(
+        self: Arc<Self>,
+        mut stream: impl Transport,
+        first: u8,
+        door: Arc<Door>,
+        host: Option<String>,
+    ) {
+        let served = match first {
+            byte if speaks_http(byte) => return self.serve_http(stream, door).await,
+            _ => self.serve_amqp(&mut stream, &door, host).await,
+        };
+        if served.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset) {
+            let _ = socket2::SockRef::from(stream.socket()).set_linger(Some(Duration::ZERO));
+        }
+    }
+
+    async fn serve_amqp(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        door: &Door,
+        host: Option<String>,
+    ) -> io::Result<()> {
         let Some(fronts) = self.stop.run_until_cancelled(self.fronts.wait()).await else { return Ok(()) };
-        let client =
-            fronts.broker.connect(Greeting { port_namespace: door.namespace.clone(), ..Greeting::default() });
+        let client = fronts.broker.connect(Greeting {
+            port_namespace: door.namespace.clone(),
+            host,
+            ..Greeting::default()
+        });
         amqp::serve(stream, client, &self.stop).await
+    }
+
+    fn upgrade_to_amqp(
+        self: &Arc<Self>,
+        fronts: &Fronts,
+        request: hyper::Request<Incoming>,
+        door: Arc<Door>,
+    ) -> Response {
+        if http::is_foreign_page(request.headers(), &fronts.allowed_hosts) {
+            let why = "a page on another site may not use this emulator, unless --allow-host names that site";
+            tracing::warn!("WebSocket refused: {why}");
+            return (StatusCode::FORBIDDEN, why).into_response();
+        }
+        let answer = websocket::answer(&request);
+        if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let (server, upgrade) = (self.clone(), hyper::upgrade::on(request));
+            self.tasks.spawn(async move {
+                let stream = websocket::ByteStream::new(TokioIo::new(upgrade.await.ok()?)).await;
+                server.serve_amqp(stream, &door, None).await.ok()
+            });
+        }
+        answer
     }
 
     async fn serve_http(
@@ -97,7 +180,7 @@ impl Server {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         door: Arc<Door>,
     ) {
-        let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        let service = service_fn(|mut request: hyper::Request<Incoming>| {
             let arrival = http::Arrival {
                 at_amqp_port: door.listener == crate::Listener::Amqp,
                 namespace: door.namespace.clone(),
@@ -106,6 +189,9 @@ impl Server {
             let (server, door) = (self.clone(), door.clone());
             async move {
                 match server.fronts.get() {
+                    Some(fronts) if websocket::is_asked_for(&request) => {
+                        Ok(server.upgrade_to_amqp(fronts, request, door))
+                    }
                     Some(fronts) => fronts.answer(request, &door).await,
                     None => Ok(http::starting()),
                 }

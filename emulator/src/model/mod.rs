@@ -1,8 +1,10 @@
 //! The rules, as plain data and functions. Nothing here does I/O, reads a clock or draws a random number.
 
+pub mod access;
 pub mod blob;
 pub mod cursor;
 pub mod hash;
+pub mod keys;
 pub mod names;
 pub mod policy;
 pub mod position;
@@ -13,4 +15,7 @@ pub mod refusal;
 pub mod replication;
 pub mod resume;
 pub mod segments;
+pub mod sku;
+pub mod throughput;
 pub mod time;
+pub mod token;

@@ -2,6 +2,7 @@
 //!
 //! An account belongs to every namespace whose record has its id, which is more than one only through an alias.
 
+mod access;
 mod account;
 mod checkpoints;
 mod stored;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+pub use access::BlobCredential;
 pub use account::{Account, BlobName, BlobView, Content, Upload};
 
 use super::faults::Blow;
