@@ -4,6 +4,7 @@ pub mod access;
 pub mod blob;
 pub mod cursor;
 pub mod hash;
+pub mod kafka;
 pub mod keys;
 pub mod names;
 pub mod policy;

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::kafka::producers::KafkaProducers;
 use super::position::SequenceNumber;
 use super::refusal::Refusal;
 
@@ -39,6 +40,9 @@ pub enum Novelty {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Producers {
     by_id: BTreeMap<i64, Producer>,
+    /// Kafka has ids and rules of its own.
+    #[serde(default)]
+    pub kafka: KafkaProducers,
 }
 
 fn wrapped(number: i64) -> i32 {

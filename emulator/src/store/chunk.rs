@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::FORMAT;
 use super::error::{At, StoreError};
-use super::record::{HEADER_BYTES, Header};
-use crate::model::position::{Boundary, Segment};
+use super::record::{HEADER_BYTES, Header, Protocol};
+use crate::model::kafka::producers::Aborted;
+use crate::model::position::{Boundary, Segment, SequenceNumber};
 use crate::model::producers::Producers;
 
 const CHUNK_MAGIC: &[u8; 8] = b"HUBSIM-C";
@@ -35,6 +36,8 @@ pub struct ChunkMeta {
     pub end: Boundary,
     /// The newest segment that wrote to it.
     pub segment: Segment,
+    /// Where the earliest of the transactions that its index lists as aborted starts. `None` if it lists none.
+    pub aborted_from: Option<SequenceNumber>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -56,6 +59,9 @@ pub struct Chunk {
     pub meta: ChunkMeta,
     pub index: Vec<IndexEntry>,
     pub producers: Producers,
+    /// The Kafka transactions whose abort markers it holds.
+    #[serde(default)]
+    pub aborted: Vec<Aborted>,
 }
 
 pub fn chunk_path(directory: &Path, id: u64) -> PathBuf {
@@ -69,8 +75,16 @@ pub fn index_path(directory: &Path, id: u64) -> PathBuf {
 impl Chunk {
     fn headed(id: u64, head: Head, records_from: u64) -> Self {
         let Head { start, segment, producers } = head;
-        let meta = ChunkMeta { id, records_from, bytes: records_from, start, end: start, segment };
-        Self { meta, index: Vec::new(), producers }
+        let meta = ChunkMeta {
+            id,
+            records_from,
+            bytes: records_from,
+            start,
+            end: start,
+            segment,
+            aborted_from: None,
+        };
+        Self { meta, index: Vec::new(), producers, aborted: Vec::new() }
     }
 
     pub fn create(
@@ -109,8 +123,20 @@ impl Chunk {
         if meta.bytes - self.index.last().map_or(0, |entry| entry.position) >= INDEX_INTERVAL {
             self.index.push(IndexEntry { position: meta.bytes, before: meta.end });
         }
-        if let Some(producer) = header.producer {
-            self.producers.record(producer, header.count, header.first.sequence);
+        match (header.producer, header.protocol) {
+            (None, _) => {}
+            (Some(producer), Protocol::Amqp) => {
+                self.producers.record(producer, header.count, header.first.sequence)
+            }
+            (Some(producer), Protocol::Kafka) => {
+                let kafka = &mut self.producers.kafka;
+                if let Some(aborted) =
+                    kafka.record(producer, header.count, header.transaction, header.first.into())
+                {
+                    meta.aborted_from = meta.aborted_from.into_iter().chain([aborted.first]).min();
+                    self.aborted.push(aborted);
+                }
+            }
         }
         meta.bytes += header.len() as u64;
         meta.end = header.after(&meta.end);

@@ -4,6 +4,7 @@
 
 use bytes::{Buf, BufMut};
 
+use crate::model::kafka::producers::TransactionStep;
 use crate::model::position::{Boundary, Offset, Segment, SequenceNumber, Stamp, offset_step};
 use crate::model::producers::ProducerStamp;
 use crate::model::time::Timestamp;
@@ -40,6 +41,7 @@ pub struct Batch<'a> {
     /// Empty if there is none.
     pub key: &'a str,
     pub producer: Option<ProducerStamp>,
+    pub transaction: Option<TransactionStep>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,7 @@ pub struct Header {
     /// Of the first event. All share its segment and enqueued time.
     pub first: Stamp,
     pub producer: Option<ProducerStamp>,
+    pub transaction: Option<TransactionStep>,
     pub events_before: u64,
     /// How far the whole batch, and its last event alone, move the offset.
     offset_span: u32,
@@ -63,7 +66,16 @@ impl<'a> Batch<'a> {
     /// A batch of AMQP messages, with no key and no producer.
     pub fn amqp(bytes: &'a [u8], spans: &'a [Span]) -> Self {
         let count = spans.len() as u32;
-        Self { protocol: Protocol::Amqp, control: false, count, spans, bytes, key: "", producer: None }
+        Self {
+            protocol: Protocol::Amqp,
+            control: false,
+            count,
+            spans,
+            bytes,
+            key: "",
+            producer: None,
+            transaction: None,
+        }
     }
 
     /// Writes everything that goes before the sender's bytes into `prefix`.
@@ -93,6 +105,7 @@ impl<'a> Batch<'a> {
             count: self.count,
             first,
             producer: self.producer,
+            transaction: self.transaction,
             events_before,
             offset_span: offset_span as u32,
             last_step: last_step as u32,
@@ -110,7 +123,8 @@ impl Header {
         let (fields, checksum) = bytes.split_at_mut(HEADER_BYTES - 4);
         let producer = self.producer.unwrap_or(ProducerStamp { id: 0, epoch: 0, number: 0 });
         let mut out = &mut fields[..];
-        out.put_slice(&[MARK, self.protocol as u8, self.control.into(), self.producer.is_some().into()]);
+        let role = u8::from(self.control) | self.transaction.map_or(0, |step| (step as u8) << 1);
+        out.put_slice(&[MARK, self.protocol as u8, role, self.producer.is_some().into()]);
         for word in [self.body_len, self.body_checksum, self.count, self.offset_span, self.last_step] {
             out.put_u32_le(word);
         }
@@ -131,7 +145,7 @@ impl Header {
         if fields[0] != MARK || crc32fast::hash(fields) != checksum.get_u32_le() {
             return None;
         }
-        let [_, protocol, control, has_producer] = [(); 4].map(|()| fields.get_u8());
+        let [_, protocol, role, has_producer] = [(); 4].map(|()| fields.get_u8());
         let [body_len, body_checksum, count, offset_span, last_step] = [(); 5].map(|()| fields.get_u32_le());
         let [segment, sequence, offset, events_before] = [(); 4].map(|()| fields.get_u64_le());
         let enqueued = Timestamp(fields.get_i64_le());
@@ -142,7 +156,7 @@ impl Header {
         };
         let header = Self {
             protocol: [Protocol::Amqp, Protocol::Kafka].into_iter().find(|known| *known as u8 == protocol)?,
-            control: control != 0,
+            control: role & 1 != 0,
             count,
             first: Stamp {
                 segment: Segment(segment),
@@ -151,6 +165,9 @@ impl Header {
                 enqueued,
             },
             producer: (has_producer != 0).then_some(producer),
+            transaction: [TransactionStep::Write, TransactionStep::Commit, TransactionStep::Abort]
+                .into_iter()
+                .find(|step| *step as u8 == role >> 1),
             events_before,
             offset_span,
             last_step,

@@ -1,5 +1,6 @@
 //! One partition's events: appending, expiring and cutting. Its owner serialises all calls.
 
+mod aborted;
 mod read;
 
 use std::collections::BTreeMap;
