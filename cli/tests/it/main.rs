@@ -1,6 +1,10 @@
 //! The `hubsim` binary, run as a user runs it.
 
 mod certificates;
+mod commands;
+mod crashes;
 mod credentials;
 mod limits;
+mod process;
 mod send_and_tail;
+mod serving;

@@ -16,6 +16,8 @@ pub mod refusal;
 pub mod replication;
 pub mod resume;
 pub mod segments;
+#[cfg(test)]
+mod simulation;
 pub mod sku;
 pub mod throughput;
 pub mod time;

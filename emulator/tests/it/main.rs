@@ -1,1 +1,13 @@
 //! The emulator from outside: through its sockets and its `Admin`.
+
+mod admin_api;
+mod config_files;
+mod faults;
+mod geo_control;
+mod geo_examples;
+mod geo_policies;
+mod hostile_peers;
+mod layers;
+mod links;
+mod namespaces;
+mod wire;

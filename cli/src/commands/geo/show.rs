@@ -40,8 +40,9 @@ pub fn status(status: &GeoStatus) -> String {
     if status.segment == 0 {
         return regions(status);
     }
+    let telling = |one: &&SegmentInfo| one.segment > 0 || one.last_sequence.is_some();
     let rows = status.partitions.iter().map(|partition| {
-        let segments: Vec<_> = partition.segments.iter().map(segment).collect();
+        let segments: Vec<_> = partition.segments.iter().filter(telling).map(segment).collect();
         [partition.hub.clone(), partition.partition.to_string(), segments.join("  ")]
     });
     format!("{}\n\n{}", regions(status), table(["HUB", "PARTITION", "SEGMENTS"], rows))

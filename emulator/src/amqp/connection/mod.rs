@@ -3,6 +3,8 @@
 //! A peer's mistake closes this connection with an error, and everything that it can make us hold is bounded.
 
 mod handshake;
+#[cfg(test)]
+mod tests;
 mod transfers;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,157 @@
+//! Config.json as people write it, and as they get it wrong.
+
+use hubsim_emulator::{Builder, Emulator, ReplicationMode};
+
+fn load(bytes: impl AsRef<[u8]>) -> Result<Builder, String> {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("Config.json");
+    std::fs::write(&path, bytes).unwrap();
+    let loaded = Emulator::builder().config_file(&path);
+    loaded.map_err(|error| error.to_string().replace(&*directory.path().to_string_lossy(), ""))
+}
+
+fn with_entities(entities: &str) -> String {
+    format!("{{\"UserConfig\": {{\"NamespaceConfig\": [{{\"Entities\": [\n{entities}\n]}}]}}}}")
+}
+
+async fn hubs(emulator: &Emulator) -> Vec<String> {
+    let hubs = emulator.admin().hubs().await.unwrap();
+    hubs.iter().map(|hub| format!("{}:{}:{}", hub.name, hub.partitions.len(), hub.groups.join(","))).collect()
+}
+
+#[tokio::test]
+async fn every_ordinary_way_of_writing_the_file_means_the_same() {
+    let plain = r#"{ "UserConfig": {
+        "NamespaceConfig": [ { "Type": "EventHub", "Name": "emulatorNs1", "Entities": [
+            { "Name": "Orders.v2", "PartitionCount": 3, "ConsumerGroups": [ { "Name": "Billing" } ] } ] } ],
+        "LoggingConfig": { "Type": "File" } } }"#;
+    let utf16 = [0xFEFF].into_iter().chain(plain.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let forms: [Vec<u8>; 7] = [
+        plain.into(),
+        utf16,
+        format!("\u{feff}{}", plain.replace('\n', "\r\n")).into(),
+        plain
+            .replace(": 3", ": \"3\"")
+            .replace("PartitionCount", "partitionCount")
+            .replace("EventHub", "eventhub")
+            .into(),
+        format!("// ours\n/* \"x\" */{}", plain.replace("} ] }", "}, ], }")).into(),
+        plain
+            .replace("[ { \"Name\": \"Billing", "[ { \"Name\": \"$default\" }, { \"Name\": \"Billing")
+            .into(),
+        plain.replace("{ \"Type\": \"File\" }", "{ \"Type\": \"http://not/*a comment*/\" }").into(),
+    ];
+    for form in forms {
+        let emulator = load(&form).unwrap().start().await.unwrap();
+        assert_eq!(
+            hubs(&emulator).await,
+            ["Orders.v2:3:$Default,Billing"],
+            "{}",
+            String::from_utf8_lossy(&form)
+        );
+        assert_eq!(emulator.warnings(), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn none_of_microsofts_limits_applies() {
+    assert_eq!(hubs(&load(with_entities("")).unwrap().start().await.unwrap()).await, [""; 0]);
+    let many: String = (0..30)
+        .map(|index| format!(r#"{{"Name": "h{index}", "ConsumerGroups": null, "PartitionCont": 1}},"#))
+        .collect();
+    let emulator = load(with_entities(&many)).unwrap().start().await.unwrap();
+    assert_eq!((hubs(&emulator).await.len(), &*hubs(&emulator).await[0]), (30, "h0:4:$Default"));
+    assert!(emulator.warnings()[0].ends_with("did you mean PartitionCount?"), "{:?}", emulator.warnings());
+}
+
+#[tokio::test]
+async fn our_own_keys_set_up_namespaces_and_geo_replication() {
+    let file = r#"{"UserConfig": {"NamespaceConfig": [
+        {"Name": "first", "Entities": [{"Name": "a", "Retention": "90s"}],
+         "GeoReplication": {"Regions": ["east", "west"], "Sync": true, "Policies": {"lost-tail": "naive"}}},
+        {"Name": "second", "Entities": [{"Name": "b"}]}]},
+        "Hubsim": {"Ports": {"Amqp": "off"}}}"#;
+    let emulator = load(file).unwrap().hub("extra", 1).start().await.unwrap();
+    let admin = emulator.admin();
+    assert_eq!(admin.namespace().await.unwrap().hubs, ["a", "extra"]);
+    assert_eq!(admin.in_namespace("second").namespace().await.unwrap().hubs, ["b"]);
+    assert_eq!(admin.hub("a").await.unwrap().retention.as_secs(), 90);
+    assert_eq!(admin.geo_status().await.unwrap().mode, ReplicationMode::Synchronous);
+    assert!(
+        admin
+            .policies()
+            .await
+            .unwrap()
+            .iter()
+            .any(|policy| policy.name == "lost-tail" && policy.value == "naive")
+    );
+    assert_eq!(emulator.endpoints().amqp, None);
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_file_line_field_and_value() {
+    let field = "/Config.json, line 2: UserConfig.NamespaceConfig[0].Entities";
+    let cases = [
+        (
+            r#"{"Name": "a", "PartitionCount": 0}"#,
+            "[0].PartitionCount: a hub has 1 to 1024 partitions, not 0",
+        ),
+        (
+            r#"{"Name": "a", "PartitionCount": -1}"#,
+            "[0].PartitionCount: expected a whole number from 1 to 1024, but found -1",
+        ),
+        (
+            r#"{"Name": "a", "PartitionCount": 2.5}"#,
+            "[0].PartitionCount: expected a whole number from 1 to 1024, but found 2.5",
+        ),
+        (
+            r#"{"Name": "a", "PartitionCount": "two"}"#,
+            "[0].PartitionCount: expected a whole number from 1 to 1024, but found \"two\"",
+        ),
+        (r#"{"PartitionCount": 1}"#, "[0]: this hub has no Name"),
+        (r#"{"Name": "a b"}"#, "[0].Name: 'a b' is not a valid hub name"),
+        (r#"{"Name": "a"}, {"Name": "A"}"#, "[1]: an earlier hub is also named 'A'"),
+        (r#"{"Name": "a", "name": "b"}"#, "[0].name: this key is given twice"),
+        (
+            r#"{"Name": "a", "ConsumerGroups": [{"Name": "-"}]}"#,
+            "[0].ConsumerGroups[0].Name: '-' is not a valid consumer group name",
+        ),
+    ];
+    for (entity, expected) in cases {
+        let error = load(with_entities(entity)).unwrap_err();
+        assert!(error.starts_with(&format!("{field}{expected}")), "{error}");
+    }
+    assert!(
+        load(with_entities(r#"{"Name": "a" "x": 1}"#))
+            .unwrap_err()
+            .starts_with("/Config.json, line 2: this is not valid JSON")
+    );
+    assert!(load("[".repeat(1_000_000)).unwrap_err().contains("not valid JSON"));
+    assert!(load("").unwrap_err().ends_with("the file is empty"));
+    assert!(load("{}").unwrap_err().ends_with("UserConfig is missing"));
+    assert!(
+        Emulator::builder()
+            .config_file(std::env::temp_dir())
+            .unwrap_err()
+            .to_string()
+            .contains("Docker makes one")
+    );
+}
+
+#[tokio::test]
+async fn the_config_adds_to_what_is_stored_and_never_takes_away() {
+    let data = tempfile::tempdir().unwrap();
+    let start =
+        async |entities| load(with_entities(entities)).unwrap().data(data.path()).start().await.unwrap();
+    drop(start(r#"{"Name": "a", "PartitionCount": 4}, {"Name": "b", "PartitionCount": 1}, {"Name": "c", "PartitionCount": 1}"#).await);
+    let emulator = start(
+        r#"{"Name": "a", "PartitionCount": 2, "ConsumerGroups": ["g"]}, {"Name": "b", "PartitionCount": 2}"#,
+    )
+    .await;
+    assert_eq!(hubs(&emulator).await, ["a:4:$Default,g", "b:2:$Default", "c:1:$Default"]);
+    assert!(
+        matches!(emulator.warnings(), [only] if only.contains("'a' has 4 partitions")),
+        "{:?}",
+        emulator.warnings()
+    );
+}
