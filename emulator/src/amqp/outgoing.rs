@@ -108,6 +108,9 @@ impl Outgoing {
             self.credit.left = remaining(grant, delivery_count.unwrap_or(0), self.credit.delivery_count);
         }
         self.draining = drain;
+        if let Some(reader) = self.reader().filter(|_| self.credit.left == 0) {
+            reader.explain("its application has granted no link credit");
+        }
     }
 
     pub fn report(&self, out: &mut Vec<u8>, wire: &mut Wire, drained: bool) {

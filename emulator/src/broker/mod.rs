@@ -175,6 +175,7 @@ impl Broker {
 
     /// What has to happen as time passes. Call it about once a second, off the async threads.
     pub fn tick(&self) {
+        self.shared.store.catalogue.keep_reserve();
         self.end_lapsed_links();
         for namespace in self.namespaces() {
             if let Err(refusal) = namespace.tick() {

@@ -20,7 +20,7 @@ fn take(bytes: &[u8], length: usize) -> Result<(&[u8], &[u8]), Malformed> {
 }
 
 /// Reads the size or count that follows `code`: four bytes wide for an odd category, and one for an even.
-#[inline]
+#[inline(always)]
 fn size(code: u8, bytes: &[u8]) -> Result<(usize, &[u8]), Malformed> {
     if code & 0x10 == 0 {
         bytes.split_first().map(|(size, rest)| (usize::from(*size), rest)).ok_or(CUT_SHORT)
@@ -33,7 +33,7 @@ fn size(code: u8, bytes: &[u8]) -> Result<(usize, &[u8]), Malformed> {
 }
 
 /// Splits the data of a value of type `code` from what follows it.
-#[inline]
+#[inline(always)]
 fn data(code: u8, bytes: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
     match code {
         0x40..=0x45 => Ok((&[], bytes)),
@@ -50,7 +50,7 @@ fn data(code: u8, bytes: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
 }
 
 /// Returns the type code, and what follows it, past any descriptors.
-#[inline]
+#[inline(always)]
 fn constructor(mut bytes: &[u8], mut depth: u32) -> Result<(u8, &[u8], u32), Malformed> {
     loop {
         depth = depth.checked_sub(1).ok_or(Malformed("values are nested too deeply"))?;
@@ -112,7 +112,7 @@ impl<'a> Value<'a> {
     }
 
     /// As [`Self::read`], for bytes that have been checked before. It does not look inside the value.
-    #[inline]
+    #[inline(always)]
     pub fn skim(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (code, rest, _) = constructor(bytes, MAX_DEPTH).ok()?;
         let (_, rest) = data(code, rest).ok()?;

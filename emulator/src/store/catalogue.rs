@@ -15,6 +15,10 @@ const CACHE_BYTES: u64 = 2 << 20;
 /// How long sled's own threads may take to let go of a database that this process has just closed.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(10);
 
+/// Set aside beside the catalogue, and given up when it cannot write. Without it, a full disk would also refuse
+/// the purge or delete that makes room.
+const RESERVE_BYTES: usize = 2 << 20;
+
 /// Writes that happen together or not at all.
 #[derive(Default)]
 pub struct Change(sled::Batch);
@@ -45,7 +49,7 @@ pub struct Catalogue {
 impl Catalogue {
     pub(super) fn open(path: PathBuf, durable: bool) -> Result<Self, StoreError> {
         let catalogue = Self { path, db: Mutex::new(None), durable };
-        catalogue.with(|_| Ok(()))?;
+        catalogue.write(|_| Ok(()))?;
         Ok(catalogue)
     }
 
@@ -76,6 +80,21 @@ impl Catalogue {
         result.map_err(|error| match error {
             sled::Error::Io(error) => StoreError::Io { path: self.path.clone(), error },
             other => StoreError::Catalogue { path: self.path.clone(), what: other.to_string() },
+        })
+    }
+
+    /// Sets room aside, unless that has been done or there is none. It is not urgent, so start-up leaves it.
+    pub fn keep_reserve(&self) {
+        let reserve = self.path.with_extension("reserve");
+        if self.durable && !reserve.exists() && std::fs::write(&reserve, vec![0; RESERVE_BYTES]).is_err() {
+            let _ = std::fs::remove_file(&reserve);
+        }
+    }
+
+    fn write(&self, work: impl Fn(&sled::Db) -> sled::Result<()>) -> Result<(), StoreError> {
+        self.with(&work).or_else(|error| {
+            std::fs::remove_file(self.path.with_extension("reserve")).map_err(|_| error)?;
+            self.with(&work)
         })
     }
 
@@ -119,8 +138,10 @@ impl Catalogue {
 
     /// Returns once the change would survive a crash.
     pub fn commit(&self, change: Change) -> Result<(), StoreError> {
-        self.note(change)?;
-        self.flush()
+        self.write(|db| {
+            db.apply_batch(change.0.clone())?;
+            if self.durable { db.flush().map(drop) } else { Ok(()) }
+        })
     }
 
     /// For what recovery could work out again: it reaches the disk with the next flush.
@@ -129,6 +150,6 @@ impl Catalogue {
     }
 
     pub fn flush(&self) -> Result<(), StoreError> {
-        if self.durable { self.with(|db| db.flush().map(drop)) } else { Ok(()) }
+        self.commit(Change::default())
     }
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 /// Each module, and the ones that it may name.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("model", &[]),
-    ("api", &["model"]),
+    ("api", &[]),
+    ("model", &["api"]),
     ("admin", &["api", "model"]),
     ("timeline", &["api", "model"]),
     ("store", &["model"]),

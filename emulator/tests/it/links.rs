@@ -237,8 +237,10 @@ async fn an_idempotent_resend_is_stored_once_even_across_a_restart() {
     assert_eq!(positions(&emulator, &Ask::default()).await.unwrap(), run(-1, 0..=2));
 
     let mut usurper = Peer::connect(&emulator).await;
-    usurper.attach(false, "orders/Partitions/0", &idempotent(Long(7), Short(1))).await.unwrap();
-    assert_eq!(peer.ending().await.condition, "com.microsoft:producer-epoch-stolen");
+    let newer = usurper.attach(false, "orders/Partitions/0", &idempotent(Long(7), Short(1))).await.unwrap();
+    usurper.transfer(newer, BATCH, &numbered(1, 3..4)).await.unwrap();
+    let outranked = peer.transfer(handle, BATCH, &numbered(0, 3..4)).await.unwrap_err();
+    assert_eq!(outranked.condition, "com.microsoft:producer-epoch-stolen");
     let late = peer.attach(false, "orders/Partitions/0", &idempotent(Long(7), Short(0))).await.unwrap_err();
     assert_eq!(late.condition, "com.microsoft:producer-epoch-stolen");
 }

@@ -241,8 +241,10 @@ impl Log {
         let begin = self.record.begin.sequence;
         let spent = |meta: &ChunkMeta| meta.end.sequence <= begin && meta.bytes > meta.records_from;
         // An empty chunk takes over from a spent open one, to keep the producers' state.
-        if self.open.as_ref().is_some_and(|open| spent(&open.chunk.meta)) {
-            self.start_chunk()?;
+        // If the disk has no room even for that, freeing it matters more.
+        if self.open.as_ref().is_some_and(|open| spent(&open.chunk.meta)) && self.start_chunk().is_err() {
+            let emptied = self.open.take_if(|open| spent(&open.chunk.meta));
+            self.closed.extend(emptied.map(|open| (open.chunk.meta.id, open.chunk.meta)));
         }
         let doomed: Vec<u64> =
             self.closed.values().filter(|meta| meta.end.sequence <= begin).map(|meta| meta.id).collect();
@@ -250,6 +252,7 @@ impl Log {
             return Ok(());
         }
         let mut change = Change::default();
+        change.put(partition_key(self.key), &self.record);
         doomed.iter().for_each(|id| change.remove(self.chunk_key(*id)));
         self.store.catalogue.commit(change)?;
         for id in doomed {
