@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 /// Each module, and the ones that it may name.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("api", &[]),
+    // These two are plain data, and one layer.
+    ("api", &["model"]),
     ("model", &["api"]),
     ("admin", &["api", "model"]),
     ("timeline", &["api", "model"]),
