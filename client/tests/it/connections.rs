@@ -70,3 +70,39 @@ async fn tokens_are_renewed_unasked_even_after_a_failure() {
     until("it has been renewed", || asked.load(Ordering::Relaxed) > 3).await;
     producer.send("x").await.unwrap();
 }
+
+#[tokio::test]
+async fn a_waiting_reader_notices_a_region_that_went_silent() {
+    let hub = Hub::replicated().await;
+    hub.emulator.admin().set_policies([("forced-disconnect", "blackhole")]).await.unwrap();
+    let options = hub.options().retry(quick_retries().attempt_timeout(Duration::from_secs(1)));
+    let consumer = Consumer::open(options.clone(), DEFAULT_CONSUMER_GROUP).await.unwrap();
+    let mut events = consumer.read("0", EventPosition::earliest()).await.unwrap();
+    hub.fail_over(hubsim_emulator::Promotion::Forced).await;
+    Producer::open(options).await.unwrap().send("from the west").await.unwrap();
+    assert_eq!(take(&mut events, 1).await, ["from the west"]);
+}
+
+#[tokio::test]
+async fn a_reader_follows_an_alias_to_an_empty_hub() {
+    let hub = Hub::start(1).await;
+    let admin = hub.emulator.admin();
+    admin.create_namespace("standby").await.unwrap();
+    let alias = admin.pair_alias("front", "standby").await.unwrap().connection_string;
+    let options = ClientOptions::new(alias, HUB).unwrap().retry(quick_retries());
+    let producer = Producer::open(options.clone()).await.unwrap();
+    let consumer = Consumer::open(options, DEFAULT_CONSUMER_GROUP).await.unwrap();
+    let (notices, mut noticed) = tokio::sync::mpsc::unbounded_channel();
+    let reading = ReadOptions::default().on_notice(move |_, notice| notices.send(notice.kind()).unwrap());
+    let mut events = consumer.read_with("0", EventPosition::earliest(), reading).await.unwrap();
+    producer.send_all(Route::Any, names("old", 0..3)).await.unwrap();
+    take(&mut events, 2).await;
+    let last = next(&mut events).await.unwrap();
+
+    admin.fail_over_alias("front").await.unwrap();
+    until("the clock has moved on", || SystemTime::now() > last.enqueued_time() + Duration::from_millis(1))
+        .await;
+    producer.send_all(Route::Any, names("new", 0..6)).await.unwrap();
+    assert_eq!(take(&mut events, 6).await, names("new", 0..6));
+    assert_eq!(noticed.try_recv(), Ok(ErrorKind::Repositioned));
+}

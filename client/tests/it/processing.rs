@@ -292,3 +292,30 @@ async fn settings_that_cannot_work_are_refused() {
         assert_eq!(bad.start(Recorder::default()).await.unwrap_err().kind(), ErrorKind::InvalidArgument);
     }
 }
+
+#[tokio::test]
+async fn a_blob_outage_is_reported_and_checkpoints_resume_after_it() {
+    let (hub, recorder) = (Hub::start(1).await, Recorder::checkpointing());
+    let store = BlobStore::new(hub.emulator.blob_connection_string(), "checkpoints").unwrap();
+    store.create_container().await.unwrap();
+    let processor = hub.processor(hub.options()).store(store.clone()).start(recorder.clone()).await.unwrap();
+    recorder.wait_for_open(1).await;
+
+    hub.fault(Fault::new(Effect::Outage)).await;
+    hub.send(0, names("e", 0..1)).await;
+    let expected = [
+        (Operation::ListOwnership, None, ErrorKind::Store),
+        (Operation::WriteCheckpoint, Some("0".into()), ErrorKind::Store),
+    ];
+    until("both are reported", || expected.iter().all(|error| recorder.errors().contains(error))).await;
+    hub.emulator.admin().clear_faults().await.unwrap();
+    hub.send(0, names("e", 1..2)).await;
+    recorder.wait_for("e1").await;
+    processor.stop().await;
+
+    let blobs = store.list_blobs("").await.unwrap();
+    let [checkpoint, ownership] = &blobs[..] else { panic!("{blobs:?}") };
+    assert_eq!(checkpoint.name, format!("{}/orders/$default/checkpoint/0", hub.scope().namespace));
+    assert!(checkpoint.metadata.keys().eq(["enqueuedtime", "offset", "sequencenumber"]));
+    assert_eq!([&checkpoint.metadata["sequencenumber"], &ownership.metadata["ownerid"]], ["1", ""]);
+}

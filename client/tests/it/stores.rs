@@ -206,3 +206,9 @@ fn a_bad_storage_connection_string_names_its_fault_and_not_its_key() {
         assert!(message.contains(expected) && !message.contains("s3cr3t"), "{message}");
     }
 }
+
+#[tokio::test]
+async fn the_emulator_s_blob_endpoint_keeps_the_contract() {
+    let emulator = hubsim_emulator::Emulator::builder().start().await.unwrap();
+    blob_contract(emulator.blob_connection_string(), "checkpoints").await;
+}
