@@ -69,7 +69,7 @@ impl Event {
         self
     }
 
-    /// The body.
+    /// The body. One that was sent as an AMQP value, other than text or bytes, keeps its AMQP encoding.
     pub fn body(&self) -> &Bytes {
         &self.body
     }
@@ -242,9 +242,9 @@ pub enum PropertyValue {
     UInt(u64),
     /// A floating-point number.
     Float(f64),
-    /// Text. Symbols, characters, and the types that have no variant here are read as text.
+    /// Text. Symbols and characters are read as text.
     Text(String),
-    /// Bytes.
+    /// Bytes. A list, a map or a decimal is read as its AMQP encoding.
     Binary(Bytes),
     /// Milliseconds since 1970.
     Timestamp(i64),

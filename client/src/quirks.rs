@@ -100,6 +100,8 @@ pub struct Quirks {
 pub enum WriteOffset {
     /// The event's offset.
     Offset,
+    /// No such key.
+    Omit,
     /// Empty text.
     Empty,
     /// The words `no offset`.
@@ -208,6 +210,9 @@ const DOTNET_5_10: Quirks = Quirks { read_offset: ReadOffset::NumberOrIgnore, ..
 const DOTNET_5_11: Quirks =
     Quirks { write_offset: WriteOffset::Empty, resume: Resume::SequenceThenOffset, ..DOTNET_5_10 };
 const NO_FALLBACK: Quirks = Quirks { on_invalid_offset: OnInvalidOffset::Fail, ..GLOBAL_OFFSET };
+/// As 5.21.3 was seen to behave, with and without geo-replication.
+const JAVA_5_21: Quirks =
+    Quirks { write_offset: WriteOffset::Omit, reconnect: Reconnect::BareSequence, ..NO_FALLBACK };
 const JS_6: Quirks = Quirks { resume: Resume::OffsetOnly, reconnect: Reconnect::BareSequence, ..NO_FALLBACK };
 const PYTHON_5_15: Quirks =
     Quirks { resume: Resume::OffsetOnly, on_invalid_offset: OnInvalidOffset::LoopSilently, ..GLOBAL_OFFSET };
@@ -225,7 +230,7 @@ const NAMED: &[(&str, Quirks)] = &[
     ("dotnet-5.12.0", GLOBAL_OFFSET),
     ("dotnet-5.12", Quirks { read_offset: ReadOffset::IgnorePlaceholder, ..GLOBAL_OFFSET }),
     ("java-5.20", LEGACY),
-    ("java-5.21", NO_FALLBACK),
+    ("java-5.21", JAVA_5_21),
     ("go-1", Quirks { resume: Resume::OffsetOnly, reconnect: Reconnect::BareSequence, ..LEGACY }),
     ("go-2", GO_2),
     ("js-5.12", Quirks { capability: false, read_offset: ReadOffset::LeadingDigits, ..JS_6 }),

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::opaque::MAX_FRAME_SIZE;
 use super::rpc::Node;
 use super::socket::{self, Cutter};
 use super::{errors, unique_name};
@@ -21,7 +22,6 @@ use crate::credential::Credential;
 use crate::finish::finish;
 use crate::{ClientOptions, Error, ErrorKind, Result, tls};
 
-const MAX_FRAME_SIZE: u32 = 256 * 1024;
 /// Each link has its own session, and a processor may read every partition of a large hub.
 const CHANNEL_MAX: u16 = 4999;
 const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_secs(2);

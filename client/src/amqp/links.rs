@@ -1,9 +1,9 @@
 //! Send and receive links. Each has a session of its own, so that one link's failure leaves the rest.
 
-use fe2o3_amqp::link::{CreditMode, RecvError};
+use fe2o3_amqp::link::CreditMode;
 use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::{Fields, SenderSettleMode};
-use fe2o3_amqp::types::messaging::{Body, Source};
+use fe2o3_amqp::types::messaging::Source;
 use fe2o3_amqp::types::primitives::{Symbol, Value};
 use fe2o3_amqp::{Receiver, Sender};
 use futures_util::FutureExt as _;
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::encode::{Envelope, PRODUCER_ID, PRODUCER_LEVEL, PRODUCER_NUMBER, Stamp};
-use super::{Connector, GEO_REPLICATION, decode, errors, unique_name};
+use super::{Connector, GEO_REPLICATION, decode, errors, management, opaque, unique_name};
 use crate::finish::finish;
 use crate::{Error, ErrorKind, EventPosition, Idempotence, ReadOptions, ReceivedEvent, Result};
 
@@ -72,7 +72,7 @@ impl SendLink {
     /// The last stamp that the service has stored from this idempotent producer.
     pub fn last_stamp(&self) -> Result<Stamp> {
         let read = |properties: &Option<Fields>| {
-            let number = |name: &str| decode::integer(properties.as_ref()?.get(&Symbol::from(name))?);
+            let number = |name: &str| management::integer(properties.as_ref()?.get(&Symbol::from(name))?);
             Some(Stamp {
                 producer_id: number(PRODUCER_ID)?,
                 owner_level: number(PRODUCER_LEVEL)?.try_into().ok()?,
@@ -148,13 +148,8 @@ impl ReceiveLink {
     /// The outer error ends the link. The inner one is a single event that cannot be decoded.
     pub async fn receive(&mut self) -> Result<Result<ReceivedEvent>> {
         let (receiver, _) = self.0.as_mut().ok_or_else(|| errors::lost("it had already failed"))?;
-        match receiver.recv::<Body<Value>>().await {
-            Ok(delivery) => Ok(decode::event(delivery.into_message())),
-            Err(RecvError::MessageDecode(undecodable)) => {
-                // This returns its credit. If the link has failed, the next call says so.
-                let _ = receiver.accept(undecodable.info).await;
-                Ok(Err(Error::protocol(undecodable.source.to_string())))
-            }
+        match receiver.recv::<opaque::Wrapped>().await {
+            Ok(delivery) => Ok(decode::event(&opaque::unwrap(delivery.into_body()))),
             Err(error) => {
                 self.0 = None;
                 Err(errors::receive(error))

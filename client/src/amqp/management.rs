@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use fe2o3_amqp::types::primitives::{OrderedMap, Value};
 
 use super::Connector;
-use super::decode::{integer, segment, time};
+
 use crate::{Error, Result};
 
 /// What the service says about a hub.
@@ -55,6 +55,25 @@ impl Reply {
         self.optional(key, read)
             .ok_or_else(|| Error::protocol(format!("the service's reply has no usable {key}")))
     }
+}
+
+pub(super) fn integer(value: &Value) -> Option<i64> {
+    match *value {
+        Value::Long(number) => Some(number),
+        Value::Int(number) => Some(number.into()),
+        Value::Short(number) => Some(number.into()),
+        _ => None,
+    }
+}
+
+/// The wire's -1 means none.
+fn segment(value: &Value) -> Option<u64> {
+    integer(value)?.try_into().ok()
+}
+
+fn time(value: &Value) -> Option<SystemTime> {
+    let Value::Timestamp(stamp) = value else { return None };
+    crate::time::from_millis(stamp.milliseconds())
 }
 
 fn text(value: &Value) -> Option<String> {

@@ -1,13 +1,15 @@
 //! Everything that touches `fe2o3-amqp`: sockets, connections, claims, management calls and encoding.
 
 mod connection;
-pub(crate) mod decode;
+mod decode;
 pub(crate) mod encode;
 mod errors;
 pub(crate) mod links;
 mod management;
+mod opaque;
 mod rpc;
 mod socket;
+mod value;
 
 pub(crate) use connection::Connector;
 pub use management::{HubProperties, PartitionProperties};

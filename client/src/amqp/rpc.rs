@@ -1,13 +1,15 @@
 //! Request and reply over a pair of links, as the claims and management nodes need.
 
 use fe2o3_amqp::session::SessionHandle;
+use fe2o3_amqp::types::messaging::message::DecodeIntoMessage as _;
 use fe2o3_amqp::types::messaging::{ApplicationProperties, Body, Message, MessageId, Properties};
 use fe2o3_amqp::types::primitives::{SimpleValue, Value};
 use fe2o3_amqp::{Receiver, Sender};
+use serde_amqp::read::SliceReader;
 use tokio::sync::Mutex;
 
 use super::connection::Connection;
-use super::{GEO_REPLICATION, errors, unique_name};
+use super::{GEO_REPLICATION, errors, opaque, unique_name};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Node {
@@ -83,7 +85,9 @@ impl Links {
 
     async fn reply(&mut self, id: MessageId) -> Result<Message<Body<Value>>> {
         loop {
-            let reply = self.replies.recv::<Body<Value>>().await.map_err(errors::receive)?.into_message();
+            let bytes = opaque::unwrap(self.replies.recv().await.map_err(errors::receive)?.into_body());
+            let reply = Body::<Value>::decode_message_from_reader(SliceReader::new(&bytes))
+                .map_err(|error| Error::protocol(format!("cannot decode the service's reply: {error}")))?;
             if reply.properties.as_ref().and_then(|found| found.correlation_id.as_ref()) == Some(&id) {
                 return Ok(reply);
             }

@@ -6,19 +6,22 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
+use bytes::{Buf as _, BytesMut};
 use futures_util::task::AtomicWaker;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_util::io::poll_read_buf;
 
+use super::opaque;
 use crate::connection_string::Endpoint;
 use crate::{Error, ErrorKind, Result};
 
-/// The frame reader asks for 8 KiB at a time; this makes one system call serve many events.
+/// Lets one system call serve many events.
 const READ_BUFFER: usize = 128 * 1024;
 
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -27,6 +30,10 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 pub(super) struct Socket {
     io: Box<dyn Io>,
     state: Arc<State>,
+    /// The start of a frame that has not all arrived.
+    partial: BytesMut,
+    /// Frames that the library has yet to take.
+    frames: BytesMut,
 }
 
 #[derive(Default)]
@@ -71,50 +78,61 @@ pub(super) async fn dial(endpoint: &Endpoint, tls: Option<&TlsConnector>) -> Res
     };
     let tcp = TcpStream::connect((endpoint.bare_host(), endpoint.port())).await.map_err(failed)?;
     tcp.set_nodelay(true).map_err(failed)?;
-    let tcp = BufReader::with_capacity(READ_BUFFER, tcp);
+
     let io: Box<dyn Io> = match tls {
         Some(tls) => {
             let name = ServerName::try_from(endpoint.bare_host().to_owned())
                 .map_err(|error| Error::new(ErrorKind::Tls, format!("{}: {error}", endpoint.host)))?;
-            Box::new(tls.connect(name, tcp).await.map_err(failed)?)
+            Box::new(tls.connect(name, BufReader::with_capacity(READ_BUFFER, tcp)).await.map_err(failed)?)
         }
         None => Box::new(tcp),
     };
     let state = Arc::<State>::default();
-    Ok((Socket { io, state: state.clone() }, Cutter(state)))
+    Ok((
+        Socket { io, state: state.clone(), partial: BytesMut::new(), frames: BytesMut::new() },
+        Cutter(state),
+    ))
 }
 
-impl Socket {
-    fn unless_cut<T>(
-        &mut self,
-        cx: &mut Context<'_>,
-        poll: impl FnOnce(Pin<&mut dyn Io>, &mut Context<'_>) -> Poll<io::Result<T>>,
-    ) -> Poll<io::Result<T>> {
-        self.state.waker.register(cx.waker());
-        if self.state.cut.load(Ordering::SeqCst) {
-            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
-        }
-        poll(Pin::new(&mut *self.io), cx)
+impl State {
+    fn check(&self, cx: &Context<'_>) -> io::Result<()> {
+        self.waker.register(cx.waker());
+        if self.cut.load(Ordering::SeqCst) { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().unless_cut(cx, |io, cx| io.poll_read(cx, buf))
+        let Self { io, state, partial, frames } = self.get_mut();
+        while frames.is_empty() {
+            state.check(cx)?;
+            partial.reserve(READ_BUFFER);
+            if ready!(poll_read_buf(Pin::new(io), cx, partial))? == 0 {
+                return Poll::Ready(Ok(()));
+            }
+            opaque::wrap_payloads(partial, frames)?;
+        }
+        let length = frames.len().min(buf.remaining());
+        buf.put_slice(&frames[..length]);
+        frames.advance(length);
+        Poll::Ready(Ok(()))
     }
 }
 
 impl AsyncWrite for Socket {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.get_mut().unless_cut(cx, |io, cx| io.poll_write(cx, buf))
+        self.state.check(cx)?;
+        Pin::new(&mut self.get_mut().io).poll_write(cx, buf)
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().unless_cut(cx, |io, cx| io.poll_flush(cx))
+        self.state.check(cx)?;
+        Pin::new(&mut self.get_mut().io).poll_flush(cx)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().unless_cut(cx, |io, cx| io.poll_shutdown(cx))
+        self.state.check(cx)?;
+        Pin::new(&mut self.get_mut().io).poll_shutdown(cx)
     }
 }
 

@@ -84,13 +84,14 @@ impl Checkpoint {
     pub fn at(partition_id: &str, event: &ReceivedEvent, generation: impl Into<Quirks>) -> Self {
         let quirks = generation.into();
         let offset = match quirks.write_offset {
-            WriteOffset::Offset => event.offset(),
-            WriteOffset::Empty => "",
-            WriteOffset::Placeholder => "no offset",
+            WriteOffset::Offset => Some(event.offset()),
+            WriteOffset::Omit => None,
+            WriteOffset::Empty => Some(""),
+            WriteOffset::Placeholder => Some("no offset"),
         };
         Self {
             partition_id: partition_id.into(),
-            offset: Some(offset.into()),
+            offset: offset.map(str::to_owned),
             sequence_number: Some(event.sequence_number()),
             segment: event.segment().filter(|_| quirks.write_segment),
             enqueued_time: quirks.write_time.then(|| event.enqueued_time()),

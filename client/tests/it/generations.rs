@@ -54,7 +54,7 @@ async fn each_library_writes_its_own_checkpoint_and_asks_with_its_own_filters() 
         ("dotnet-5.12.0", true, NEW, BY_GLOBAL, BY_GLOBAL),
         ("dotnet-5.12", true, NEW, BY_GLOBAL, BY_GLOBAL),
         ("java-5.20", false, OLD, BY_BYTE, BY_BYTE),
-        ("java-5.21", true, NEW, BY_GLOBAL, BY_GLOBAL),
+        ("java-5.21", true, "sequencenumber=1", BY_NUMBER, BY_NUMBER),
         ("go-1", false, OLD, BY_NUMBER, BY_BYTE),
         ("go-2", true, NEW, BY_NUMBER, BY_GLOBAL),
         ("js-5.12", false, OLD, BY_NUMBER, BY_BYTE),
