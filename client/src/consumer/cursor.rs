@@ -188,7 +188,6 @@ impl Cursor {
         self.last.time = Some(event.enqueued_time());
         self.by = match self.quirks.reconnect {
             Reconnect::Offset => By::Offset,
-
             Reconnect::BareSequence => By::BareSequence(event.sequence_number()),
             Reconnect::SegmentAndSequence => By::SegmentAndSequence(event.sequence_number()),
         };

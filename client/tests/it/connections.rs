@@ -106,3 +106,24 @@ async fn a_reader_follows_an_alias_to_an_empty_hub() {
     assert_eq!(take(&mut events, 6).await, names("new", 0..6));
     assert_eq!(noticed.try_recv(), Ok(ErrorKind::Repositioned));
 }
+
+#[tokio::test]
+async fn over_tls_the_certificate_and_the_key_are_both_checked() {
+    let builder = Emulator::builder().hub(HUB, 1).auth(hubsim_emulator::Auth::Strict);
+    let emulator = builder.port(Listener::Amqps, Port::Number(0)).start().await.unwrap();
+    let endpoints = emulator.endpoints();
+    let authority = std::fs::read(endpoints.ca_file.as_ref().unwrap()).unwrap();
+    let key: Vec<_> =
+        emulator.connection_string().split(';').filter(|part| part.starts_with("SharedAccess")).collect();
+    let text = format!("Endpoint=sb://{};{}", endpoints.amqps.as_ref().unwrap(), key.join(";"));
+    let options = |text: &str| ClientOptions::new(text, HUB).unwrap();
+
+    let untrusted = Producer::open(options(&text)).await.unwrap_err();
+    let wrong_key = Producer::open(options(&format!("{text}x")).trust_pem(&authority)).await.unwrap_err();
+    assert_eq!([untrusted.kind(), wrong_key.kind()], [ErrorKind::Tls, ErrorKind::Unauthorized]);
+
+    let (trusting, large) = (options(&text).trust_pem(&authority), "x".repeat(900_000));
+    Producer::open(trusting.clone()).await.unwrap().send(large.as_str()).await.unwrap();
+    let consumer = Consumer::open(trusting, DEFAULT_CONSUMER_GROUP).await.unwrap();
+    assert!(take(&mut consumer.read("0", EventPosition::earliest()).await.unwrap(), 1).await == [large]);
+}

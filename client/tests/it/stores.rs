@@ -212,3 +212,37 @@ async fn the_emulator_s_blob_endpoint_keeps_the_contract() {
     let emulator = hubsim_emulator::Emulator::builder().start().await.unwrap();
     blob_contract(emulator.blob_connection_string(), "checkpoints").await;
 }
+
+#[tokio::test]
+async fn a_blob_store_presents_its_bearer_token_and_follows_pages() {
+    use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _};
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/account", listener.local_addr().unwrap());
+    let serve_page = async |name: &str, marker: &str| {
+        let mut socket = tokio::io::BufReader::new(listener.accept().await.unwrap().0);
+        let mut head = String::new();
+        while socket.read_line(&mut head).await.unwrap() > 2 {}
+        let properties = "<Etag>1</Etag><Last-Modified>Thu, 01 Jan 2026 00:00:00 GMT</Last-Modified>";
+        let blobs =
+            format!("<Blobs><Blob><Name>{name}</Name><Properties>{properties}</Properties></Blob></Blobs>");
+        let page = format!(
+            "\u{feff}<EnumerationResults>{blobs}<NextMarker>{marker}</NextMarker></EnumerationResults>"
+        );
+        socket
+            .write_all(format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{page}").as_bytes())
+            .await
+            .unwrap();
+        head
+    };
+    let store =
+        BlobStore::with_token_provider(&url, "container", AccessToken::new("t0ken", SystemTime::now()))
+            .unwrap();
+    let serve = async { (serve_page("a", "2!b").await, serve_page("b", "").await) };
+    let (blobs, (first, second)) = tokio::join!(store.list_blobs(""), serve);
+    assert!(blobs.unwrap().iter().map(|blob| &blob.name).eq(["a", "b"]));
+    assert!(
+        first.contains("authorization: Bearer t0ken\r\n") && second.contains("&marker=2%21b&"),
+        "{first}{second}"
+    );
+}
