@@ -64,7 +64,9 @@ pub async fn run(command: Command, common: &Common) -> Result<(), Failure> {
             });
             table(["HUB", "PARTITIONS", "EVENTS", "RETENTION", "GROUPS"], rows)
         }),
-        Command::Show { name } => common.show(&admin.hub(&name).await?, describe),
+        Command::Show { name } => {
+            common.show(&admin.hub(&name).await?, |hub| describe(hub) + &super::tier::placement(hub))
+        }
         Command::Update { name, partitions, retention } => {
             let mut change = HubChange::default();
             (change.partitions, change.retention) = (partitions, retention);

@@ -13,6 +13,7 @@ mod send;
 pub mod serve;
 mod tail;
 mod target;
+mod tier;
 mod token;
 
 use std::time::Duration;
@@ -97,6 +98,9 @@ pub enum Command {
     Limits(limits::Command),
     /// Make a SAS token or a JWT
     Token(token::Args),
+    /// List, add and drain the storage accounts that old events move to
+    #[command(subcommand)]
+    Tier(tier::Command),
     /// Show what clients did and saw
     Journal(journal::Args),
     /// Move the log's clock
@@ -134,6 +138,7 @@ impl Command {
             Self::Fault(command) => fault::run(command, common).await,
             Self::Limits(command) => limits::run(command, common).await,
             Self::Token(args) => token::run(args, common),
+            Self::Tier(command) => tier::run(command, common).await,
             Self::Journal(args) => journal::run(args, common).await,
             Self::Clock(Clock::Advance { by }) => {
                 common.show(&common.admin()?.advance_clock(by).await?, |namespace| {

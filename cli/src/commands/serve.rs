@@ -67,6 +67,8 @@ pub struct Args {
     ready_file: Option<PathBuf>,
     #[command(flatten)]
     security: security::Args,
+    #[command(flatten)]
+    tiering: super::tier::ServeArgs,
 }
 
 fn hub(text: &str) -> Result<NewHub, String> {
@@ -137,6 +139,7 @@ impl Args {
         builder = with(builder, Some(&self.regions).filter(|regions| !regions.is_empty()), Builder::regions);
         builder = with(builder, self.partition_hash, Builder::partition_hash);
         builder = with(builder, self.bind, Builder::bind);
+        builder = self.tiering.apply(builder)?;
         self.security.apply(with(builder, &self.allow_host, Builder::allow_host))
     }
 }
@@ -208,6 +211,9 @@ async fn summary(emulator: &Emulator, config: Option<&Path>) -> Result<String, F
         let trust =
             emulator.endpoints().ca_file.as_ref().map(|file| format!(", trusting {}", file.display()));
         lines.push(("TLS", format!("{amqps}{}", trust.unwrap_or_default())));
+    }
+    for account in emulator.admin().tier_status().await?.accounts {
+        lines.push(("Tier", format!("{}: {}", account.name, account.location)));
     }
     let mut namespaces = emulator.admin().namespaces().await?;
     namespaces.sort_by_key(|namespace| !namespace.default);

@@ -8,3 +8,4 @@ mod limits;
 mod process;
 mod send_and_tail;
 mod serving;
+mod tiering;

@@ -5,6 +5,7 @@ mod entities;
 mod faults;
 mod geo;
 mod limits;
+mod tiering;
 
 use std::time::{Duration, SystemTime};
 

@@ -167,8 +167,12 @@ pub struct PartitionInfo {
     pub id: u32,
     /// How many events it holds.
     pub events: u64,
-    /// The size of its files.
+    /// The size of its local files.
     pub bytes: u64,
+    /// How many of its events are in those.
+    pub local_events: u64,
+    /// What each storage account holds of it. The newest of those chunks may be local too.
+    pub remote: Vec<super::RemoteShare>,
     /// Of its oldest event, if it holds any.
     pub first_sequence: Option<u64>,
     /// Of the last event that it ever held.

@@ -7,6 +7,7 @@ mod faults;
 mod geo;
 mod journal;
 mod limits;
+mod tiering;
 
 pub use checkpoints::*;
 pub use endpoints::*;
@@ -15,3 +16,4 @@ pub use faults::*;
 pub use geo::*;
 pub use journal::*;
 pub use limits::*;
+pub use tiering::*;

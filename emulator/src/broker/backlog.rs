@@ -2,6 +2,7 @@
 
 use super::namespace::Namespace;
 use super::reader::locate;
+use super::tiering::{Stall, across_tiers};
 use crate::api::Backlog;
 use crate::model::cursor::{Cursor, Place};
 use crate::model::policy::Policies;
@@ -11,14 +12,18 @@ use crate::model::resume::Resolver;
 use crate::model::segments::Fate;
 
 impl Namespace {
-    pub fn backlog(&self, hub: &str, partition: u32, after: &str) -> Result<Backlog, Refusal> {
+    pub async fn backlog(&self, hub: &str, partition: u32, after: &str) -> Result<Backlog, Refusal> {
+        across_tiers(|| self.try_backlog(hub, partition, after)).await
+    }
+
+    fn try_backlog(&self, hub: &str, partition: u32, after: &str) -> Result<Backlog, Stall> {
         let cursor = Cursor::after(after)?;
         let state = self.state.read();
         let hub = state.hub(hub)?;
         let log = &mut hub.partition(&partition.to_string())?.1.lock().log;
         self.expire(hub, log)?;
         let (begin, end, history) = (log.begin(), log.end(), log.history());
-        let events_from = |sequence| Ok::<_, Refusal>(end.events_before - log.events_before(sequence)?);
+        let events_from = |sequence| Ok::<_, Stall>(end.events_before - log.events_before(sequence)?);
 
         let (segment, named) = match cursor.place {
             Place::GlobalOffset { segment, sequence } => (Some(segment), Some(sequence)),

@@ -193,6 +193,7 @@ impl Namespace {
         let (geo, cuts, report) = self.plan_promotion(state, to, forced)?;
         let policies = geo.policies;
         self.commit_geo(state, geo, &cuts)?;
+        self.forget_remote_tier();
         let why = Refusal::Disconnected(format!("The region '{to}' has been promoted to primary."));
         let hangup = match policies.forced_disconnect {
             ForcedDisconnect::Drop if forced => Hangup::Reset,

@@ -102,7 +102,9 @@ impl Namespace {
     ) -> Result<(), Refusal> {
         self.change_geo(|geo, state| {
             state.phase.require_no_failover()?;
-            change(geo, self.now())
+            change(geo, self.now())?;
+            // A new region starts at the end of the remote tier, and keeps that mark when the tier expires.
+            geo.freeze(&state.partitions(), self.now())
         })
     }
 

@@ -196,6 +196,8 @@ impl Namespace {
                 id,
                 events: begin.events_until(&end),
                 bytes: partition.log.stored_bytes(),
+                local_events: partition.log.local_from().events_until(&end),
+                remote: self.remote_shares(&partition.log),
                 first_sequence: partition
                     .log
                     .history()

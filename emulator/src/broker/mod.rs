@@ -23,6 +23,7 @@ mod reader;
 mod sender;
 mod setup;
 mod signal;
+mod tiering;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -40,6 +41,7 @@ pub use reader::{Event, Reader, ReaderRequest};
 pub use sender::{ProducerRequest, Receipt, Route, Sender, SenderRequest};
 pub use setup::NamespaceSetup;
 pub use signal::{Hangup, Line};
+pub use tiering::TierSetup;
 
 pub use crate::store::{Batch, Options as StoreOptions, Span};
 
@@ -55,6 +57,7 @@ const MAX_NAMESPACES: usize = 10_000;
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub store: StoreOptions,
+    pub tiering: TierSetup,
     pub auto_create: bool,
     pub partition_hash: PartitionHash,
     pub keys: Keys,
@@ -64,6 +67,7 @@ pub struct Settings {
 struct Shared {
     store: Arc<Store>,
     settings: Settings,
+    tiering: tiering::Tiering,
     last_incarnation: AtomicU64,
     last_id: AtomicU64,
     blob_accounts: blob::Accounts,
@@ -186,6 +190,7 @@ impl Broker {
 
     /// Saves what makes the next start quick. Nothing is lost without it.
     pub fn close(&self) {
+        self.shared.store.stop_remote();
         if self.shared.settings.store.directory.is_none() {
             return;
         }

@@ -114,7 +114,15 @@ impl LogView for Log {
         self.end()
     }
 
+    fn tiered_until(&self) -> Boundary {
+        self.tiered_until()
+    }
+
     fn boundary_after(&self, time: Timestamp) -> Result<Boundary, Refusal> {
+        // No mark is below the end of the remote tier, so there is no need to look into it.
+        if self.remote_after(time).is_some() {
+            return Ok(self.tiered_until());
+        }
         Ok(self.first_after(time)?.map_or(self.end(), |found| found.before))
     }
 
@@ -143,6 +151,10 @@ impl LogView for &Partition {
 
     fn end(&self) -> Boundary {
         self.lock().log.end()
+    }
+
+    fn tiered_until(&self) -> Boundary {
+        self.lock().log.tiered_until()
     }
 
     fn boundary_after(&self, time: Timestamp) -> Result<Boundary, Refusal> {

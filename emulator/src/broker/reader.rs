@@ -15,6 +15,7 @@ use super::namespace::Namespace;
 use super::partition::{ReaderSlot, event_range};
 use super::properties::PartitionProperties;
 use super::signal::LinkSignal;
+use super::tiering::RemoteWait;
 use crate::api::{Attachment, JournalEvent, Operation, Subject};
 use crate::model::cursor::Cursor;
 use crate::model::keys::Right;
@@ -78,6 +79,7 @@ pub struct Reader {
     /// The index and stamp of the next event, once the front record has been started.
     within: Option<(u32, Stamp)>,
     place: Option<ReadPlace>,
+    remote: RemoteWait,
     /// Whether the log may have more, without a new wake-up.
     behind: bool,
     resume_at: Option<Instant>,
@@ -154,7 +156,11 @@ impl Client {
         let start = resolver.resolve(&cursor);
         assumptions.extend(resolver.touched.iter().map(|policy| geo.policies.assumption(policy)));
         let start = start?;
-        let (key, next) = (log.key(), locate(log, start)?);
+        let located = match locate(log, start) {
+            Err(StoreError::Fetching(_)) => None,
+            located => Some(located?),
+        };
+        let (key, next) = (log.key(), located.unwrap_or(log.begin().sequence));
 
         let claim = Claim { identifier: subject.identifier.clone(), level: request.owner_level };
         claim.admit(
@@ -187,7 +193,7 @@ impl Client {
             "attached at sequence number {next}; the log ends at {}",
             end.sequence
         );
-        namespace.record(JournalEvent::Attached(Box::new(Attachment {
+        let attachment = Box::new(Attachment {
             reader: id,
             subject: subject.clone(),
             incarnation: key.hub.0,
@@ -198,7 +204,12 @@ impl Client {
             segment: geo.segment().0,
             first_sequence: next.0,
             assumptions: std::mem::take(assumptions),
-        })));
+        });
+        let mut remote = RemoteWait::default();
+        match located {
+            Some(_) => namespace.record(JournalEvent::Attached(attachment)),
+            None => remote.unplaced = Some((start, attachment)),
+        }
         let form = OffsetForm::for_link(geo, capable);
         Ok(Reader {
             id,
@@ -220,6 +231,7 @@ impl Client {
             records: Records::default(),
             within: None,
             place: None,
+            remote,
             behind: true,
             resume_at: None,
             faults_seen: namespace.faults.version(),
@@ -332,13 +344,20 @@ impl Reader {
         let namespace = &self.namespace;
         let state = namespace.state.read();
         // Both are set before a cut and under the same lock, so nothing beyond one is ever read.
-        if self.ended().is_some() || self.signal.line.hangup().is_some() {
+        if self.ended().is_some() || self.signal.line.hangup().is_some() || self.remote.is_waiting() {
             return Ok(());
         }
         let partition = self.hub.get(&state)?.partitions[self.key.index as usize].lock();
         let log = &partition.log;
         let end = namespace.visible_end(&state, log)?;
-        log.read(self.next, end.sequence, &mut self.place, &mut self.records)?;
+        let read = self
+            .remote
+            .place(namespace, log, &mut self.next)
+            .and_then(|()| log.read(self.next, end.sequence, &mut self.place, &mut self.records));
+        if self.remote.defers(read, &self.signal)? {
+            self.explain("its next events are being fetched from the remote tier");
+            return Ok(());
+        }
         self.behind = self.records.front().is_some();
         if self.behind {
             self.last_enqueued = self.tracks_last.then(|| namespace.properties(&state, log, &end, self.form));
@@ -378,6 +397,9 @@ impl Drop for Reader {
                 partition = self.key.index,
                 "{why}"
             );
+        }
+        if let Some((_, attachment)) = self.remote.unplaced.take() {
+            self.namespace.record(JournalEvent::Attached(attachment));
         }
         self.namespace.record(JournalEvent::Detached { reader: self.id, reason });
     }

@@ -48,6 +48,7 @@ impl Broker {
         let shared = Arc::new(Shared {
             store: store.clone(),
             settings,
+            tiering: Default::default(),
             last_incarnation: AtomicU64::new(last_incarnation.unwrap_or(0)),
             last_id: AtomicU64::new(0),
             blob_accounts: Default::default(),
@@ -77,7 +78,9 @@ impl Broker {
             change.put(DEFAULT_NAMESPACE_KEY, &default.name());
             catalogue.commit(change)?;
         }
-        Ok(Arc::new(Self { shared, directory: RwLock::new(directory), default }))
+        let broker = Arc::new(Self { shared, directory: RwLock::new(directory), default });
+        broker.set_up_tiering(warnings)?;
+        Ok(broker)
     }
 }
 

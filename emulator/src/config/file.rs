@@ -154,7 +154,7 @@ fn geo_replication(
 }
 
 fn settings(node: &Node<'_>, builder: &mut Builder) -> Result<(), ConfigError> {
-    let [auto_create, data, fsync, hash, bind, ports, hosts, auth, keys, tls] = node.fields(
+    let [auto_create, data, fsync, hash, bind, ports, hosts, auth, keys, tls, tiering] = node.fields(
         [
             "AutoCreate",
             "Data",
@@ -166,10 +166,12 @@ fn settings(node: &Node<'_>, builder: &mut Builder) -> Result<(), ConfigError> {
             "Auth",
             "Keys",
             "Tls",
+            "Tiering",
         ],
         &mut builder.warnings,
     )?;
     security::read([auth, keys, tls], builder)?;
+    tiering.map_or(Ok(()), |tiering| super::tiering::read(&tiering, builder))?;
     let settings = &mut builder.settings;
     settings.auto_create = auto_create.map_or(Ok(settings.auto_create), |node| node.parse(FLAG))?;
     settings.store.fsync = fsync.map_or(Ok(settings.store.fsync), |node| node.parse(FLAG))?;

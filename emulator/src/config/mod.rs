@@ -4,6 +4,7 @@ mod file;
 mod json;
 mod ports;
 mod security;
+mod tiering;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -104,7 +104,7 @@ async fn backlog(
     Path((hub, partition)): Path<(String, u32)>,
     Query(query): Query<After>,
 ) -> Answer<Backlog> {
-    blocking(move || namespace.backlog(&hub, partition, &query.after)).await
+    Ok(axum::Json(namespace.backlog(&hub, partition, &query.after).await?))
 }
 
 fn describe(reach: &Reach, AliasRecord { name, primary, secondary }: AliasRecord) -> AliasInfo {

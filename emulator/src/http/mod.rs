@@ -8,6 +8,7 @@ mod faults;
 mod geo;
 mod guard;
 mod limits;
+mod tiering;
 
 use std::sync::Arc;
 
@@ -45,7 +46,11 @@ type App = Arc<AppState>;
 struct Description;
 
 fn routes() -> OpenApiRouter<App> {
-    let api = entities::routes().merge(geo::routes()).merge(faults::routes()).merge(limits::routes());
+    let api = entities::routes()
+        .merge(geo::routes())
+        .merge(faults::routes())
+        .merge(tiering::routes())
+        .merge(limits::routes());
     OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(health))
         .merge(auth::routes())

@@ -14,6 +14,7 @@ pub enum Kind {
     Group,
     Region,
     Fault,
+    Account,
 }
 
 impl Kind {
@@ -25,6 +26,7 @@ impl Kind {
             Self::Group => "consumer group",
             Self::Region => "region",
             Self::Fault => "fault",
+            Self::Account => "storage account",
         }
     }
 
@@ -32,7 +34,7 @@ impl Kind {
     fn rule(self) -> (usize, &'static str) {
         match self {
             Self::Hub | Self::Group => (256, "._-/"),
-            Self::Namespace | Self::Alias | Self::Region | Self::Fault => (63, "._-"),
+            Self::Namespace | Self::Alias | Self::Region | Self::Fault | Self::Account => (63, "._-"),
         }
     }
 

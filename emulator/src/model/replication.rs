@@ -24,6 +24,10 @@ pub trait LogView {
     fn history(&self) -> SegmentHistory;
     fn begin(&self) -> Boundary;
     fn end(&self) -> Boundary;
+    /// The end of the remote tier, which all regions share.
+    fn tiered_until(&self) -> Boundary {
+        Boundary::default()
+    }
     /// The boundary before the first batch enqueued after `time`, expired or not.
     fn boundary_after(&self, time: Timestamp) -> Result<Boundary, Refusal>;
     /// When the first batch at or after `sequence` was enqueued.
@@ -297,7 +301,7 @@ impl Replication {
         log: &impl LogView,
         now: Timestamp,
     ) -> Result<Boundary, Refusal> {
-        let floor = secondary.floor(log.key());
+        let floor = secondary.floor(log.key()).later(log.tiered_until());
         if secondary.paused || !secondary.is_seeded(now) {
             Ok(floor)
         } else if self.mode == Mode::Synchronous || secondary.delay.is_zero() {

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::remote::{Download, RemoteError};
 use crate::model::refusal::Refusal;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +21,11 @@ pub enum StoreError {
         path.display(), super::FORMAT
     )]
     NewerFormat { path: PathBuf, found: u32 },
+    /// Not here yet. Let go of the log, wait for this, and ask again.
+    #[error("The events are being fetched from the remote tier.")]
+    Fetching(Download),
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
 }
 
 impl From<StoreError> for Refusal {
@@ -30,6 +36,9 @@ impl From<StoreError> for Refusal {
                 if matches!(io.kind(), StorageFull | QuotaExceeded | FileTooLarge) =>
             {
                 Self::DiskFull(error.to_string())
+            }
+            StoreError::Fetching(_) | StoreError::Remote(RemoteError::Unavailable { .. }) => {
+                Self::Busy { wait_seconds: 1, why: error.to_string() }
             }
             _ => Self::Internal(error.to_string()),
         }

@@ -10,6 +10,7 @@ mod files;
 mod log;
 mod record;
 mod recovery;
+mod remote;
 mod syncer;
 
 use std::io::ErrorKind;
@@ -20,12 +21,16 @@ pub use catalogue::{Catalogue, Change};
 pub use error::StoreError;
 pub use log::{Log, ReadPlace, Records};
 pub use record::{Batch, Header, Protocol, Record, Span};
+pub use remote::{
+    AccountRecord, CopyId, CopyJob, Download, RemoteChunk, RemoteError, Source, Tier, TierRecord, blocking,
+};
 pub use syncer::Synced;
 
 use crate::model::position::{Incarnation, PartitionKey};
 use directory::Directory;
 use error::At;
 use files::OpenFiles;
+use remote::Remote;
 use syncer::Syncer;
 
 /// The version of everything under the data directory.
@@ -50,7 +55,7 @@ pub struct Store {
     pub catalogue: Catalogue,
     files: OpenFiles,
     syncer: Option<Syncer>,
-    chunk_bytes: u64,
+    pub remote: Remote,
     // Last, so that the lock outlives everything that writes under it.
     directory: Directory,
 }
@@ -68,9 +73,10 @@ impl Store {
             catalogue: Catalogue::open(catalogue_path, options.directory.is_some())?,
             files: OpenFiles::default(),
             syncer: options.fsync.then(Syncer::start).transpose().at(directory.path())?,
-            chunk_bytes: options.chunk_bytes,
+            remote: Remote::new(options),
             directory,
         };
+        store.recover_remote()?;
         store.finish_deletes()?;
         Ok(Arc::new(store))
     }
@@ -101,6 +107,7 @@ impl Store {
             for prefix in log::catalogue_prefixes(hub) {
                 self.catalogue.keys(&prefix)?.into_iter().for_each(|key| change.remove(key));
             }
+            remote::ledger::doom_hub(&self.catalogue, hub, &mut change)?;
             change.remove(key);
             self.catalogue.commit(change)?;
         }

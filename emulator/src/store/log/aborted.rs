@@ -12,7 +12,8 @@ impl Log {
     /// The aborted transactions that reach into `range`.
     pub fn aborted(&self, range: Range<SequenceNumber>) -> Result<Vec<Aborted>, StoreError> {
         let reaches = |aborted: &&Aborted| aborted.marker >= range.start && aborted.first < range.end;
-        let mut found = Vec::new();
+        let mut found = self.aborted_remotely(&range)?;
+        found.retain(|aborted| reaches(&aborted));
         for meta in self.closed.values() {
             if meta.end.sequence > range.start && meta.aborted_from.is_some_and(|first| first < range.end) {
                 found.extend(self.aborted_in(meta)?.iter().filter(reaches));

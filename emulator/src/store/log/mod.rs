@@ -4,6 +4,7 @@ mod aborted;
 mod read;
 #[cfg(test)]
 mod tests;
+mod tiered;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,7 +19,7 @@ pub use read::{ReadPlace, Records};
 use super::chunk::{Chunk, ChunkMeta, chunk_path, index_path, write_at};
 use super::error::{At, StoreError};
 use super::recovery::Recovery;
-use super::{Batch, Change, Header, Store, Synced};
+use super::{Batch, Change, Header, RemoteChunk, Store, Synced};
 use crate::model::position::{Boundary, Incarnation, PartitionKey, Segment, Stamp};
 use crate::model::producers::Producers;
 use crate::model::promotion::Cut;
@@ -62,6 +63,8 @@ pub struct Log {
     key: PartitionKey,
     directory: PathBuf,
     record: PartitionRecord,
+    /// The chunks in the remote tier, oldest first. The newest of them may be in `closed` too.
+    copies: Vec<Arc<RemoteChunk>>,
     closed: BTreeMap<u64, ChunkMeta>,
     open: Option<OpenChunk>,
     /// Chunk ids are not reused while this process runs, so a reader's place never points into a stranger.
@@ -92,6 +95,7 @@ impl Log {
             directory: store.partition_path(key),
             record: store.catalogue.get(&partition_key(key))?.ok_or_else(missing)?,
             closed: chunks.into_iter().map(|(_, meta)| (meta.id, meta)).collect(),
+            copies: Vec::new(),
             open: None,
             next_chunk: 0,
             oldest: Timestamp(i64::MIN),
@@ -99,6 +103,7 @@ impl Log {
             prefix: Vec::new(),
         };
         log.finish_cut()?;
+        log.recover_copies()?;
         log.drop_expired_chunks()?;
         Ok(log)
     }
@@ -128,7 +133,10 @@ impl Log {
     }
 
     pub fn end(&self) -> Boundary {
-        self.chunks().next_back().map_or(self.record.begin, |last| last.end.later(self.record.begin))
+        self.chunks()
+            .next_back()
+            .map_or_else(|| self.tiered_until(), |last| last.end)
+            .later(self.record.begin)
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -155,8 +163,9 @@ impl Log {
             offset: end.offset,
             enqueued: end.last.map_or(now, |last| now.max(last.enqueued)),
         };
-        let has_room =
-            |open: &OpenChunk| open.chunk.meta.bytes < self.store.chunk_bytes && open.chunk.meta.end == end;
+        let has_room = |open: &OpenChunk| {
+            open.chunk.meta.bytes < self.store.remote.chunk_bytes() && open.chunk.meta.end == end
+        };
         if !self.open.as_ref().is_some_and(has_room) {
             self.start_chunk()?;
         }
@@ -190,6 +199,7 @@ impl Log {
             let mut change = Change::default();
             change.put(self.chunk_key(meta.id), &meta);
             self.store.catalogue.note(change)?;
+            self.store.remote.work.notify_one();
         }
         // The new file, and each directory between it and the data directory.
         let durable = path.ancestors().take(if self.store.syncer.is_some() && cfg!(unix) { 5 } else { 0 });
@@ -211,6 +221,12 @@ impl Log {
     pub fn expire(&mut self, time: Timestamp) -> Result<Option<(Boundary, Boundary)>, StoreError> {
         if time < self.oldest {
             return Ok(None);
+        }
+        // A remote chunk expires whole, so that retention fetches nothing.
+        if let Some((start, last)) = self.remote_after(time).map(|meta| (meta.start, meta.end.last)) {
+            let moved = self.move_begin(start)?;
+            self.oldest = last.map_or(time, |last| last.enqueued);
+            return Ok(moved);
         }
         let kept = self.first_after(time)?;
         let moved = self.move_begin(kept.map_or(self.end(), |found| found.before))?;
@@ -238,6 +254,7 @@ impl Log {
     }
 
     fn drop_expired_chunks(&mut self) -> Result<(), StoreError> {
+        self.drop_expired_copies()?;
         let begin = self.record.begin.sequence;
         let spent = |meta: &ChunkMeta| meta.end.sequence <= begin && meta.bytes > meta.records_from;
         // An empty chunk takes over from a spent open one, to keep the producers' state.

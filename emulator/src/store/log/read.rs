@@ -10,31 +10,34 @@ use crate::model::time::Timestamp;
 use crate::store::chunk::{Chunk, ChunkMeta, Headers, IndexEntry, chunk_path, index_path, read_at};
 use crate::store::error::{At, StoreError};
 use crate::store::record::{HEADER_BYTES, Header, Record};
+use crate::store::remote::Download;
 
 /// One read takes this much, or one record if that is more.
-const READ_BYTES: usize = 64 << 10;
+pub(super) const READ_BYTES: usize = 64 << 10;
 
 /// Where a reader's next record is, so that reading on needs no lookup.
 #[derive(Clone, Copy, Debug)]
 pub struct ReadPlace {
-    chunk: u64,
-    position: u64,
+    pub(super) chunk: u64,
+    pub(super) position: u64,
     /// The length of the record there, or 0 if that is not known.
-    len: usize,
+    pub(super) len: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Found {
     pub before: Boundary,
     pub header: Header,
-    place: ReadPlace,
+    pub(super) place: ReadPlace,
 }
 
 /// Records that have been read and not yet used, in a buffer that is used again.
 #[derive(Default)]
 pub struct Records {
-    bytes: Vec<u8>,
-    waiting: VecDeque<(Header, usize)>,
+    pub(super) bytes: Vec<u8>,
+    pub(super) waiting: VecDeque<(Header, usize)>,
+    /// The remote block that they came from, and those that are being read ahead.
+    pub(super) held: Vec<Download>,
 }
 
 impl Records {
@@ -53,6 +56,7 @@ impl Records {
 
     /// Gives back a large buffer, so that a thousand idle readers do not each keep one.
     pub fn shrink(&mut self) {
+        self.held.clear();
         if self.waiting.is_empty() && self.bytes.len() > 4 << 10 {
             *self = Self::default();
         }
@@ -73,6 +77,7 @@ impl Log {
             .map(|open| &open.chunk.meta)
             .filter(|meta| meta.id == id)
             .or_else(|| self.closed.get(&id))
+            .or_else(|| self.remote_from(id).map(|copies| &copies[0].meta))
     }
 
     /// The first record after which `reached` holds. It must go from false to true along the log.
@@ -84,6 +89,9 @@ impl Log {
                 position: 0,
                 what: "a failover's cut could not be finished",
             });
+        }
+        if let Some(copy) = self.remote_reaching(&reached) {
+            return self.find_remote(copy, reached).map(Some);
         }
         let Some(meta) = self.chunks().find(|meta| meta.bytes > meta.records_from && reached(&meta.end))
         else {
@@ -153,6 +161,8 @@ impl Log {
 
     /// Replaces `into` with the next few records that hold `from` or later and start before `until`. `place` is
     /// what the previous call left there, if `from` follows on from that call's records.
+    ///
+    /// This and every lookup answer [`StoreError::Fetching`] for what has yet to come from the remote tier.
     pub fn read(
         &self,
         from: SequenceNumber,
@@ -182,6 +192,10 @@ impl Log {
         until: SequenceNumber,
         into: &mut Records,
     ) -> Result<ReadPlace, StoreError> {
+        if let Some(copies) = self.remote_from(place.chunk) {
+            return self.read_remote(copies, place, until, into);
+        }
+        into.held.clear();
         let path = self.path_of(place.chunk);
         let damaged = |what| StoreError::Damaged { path: path.to_path_buf(), position: place.position, what };
         let available = self.chunk(place.chunk).map_or(0, |meta| meta.bytes - place.position) as usize;

@@ -1,0 +1,96 @@
+use tokio::process::Command;
+
+use super::*;
+
+/// Its exit status, and all that it printed.
+async fn hubsim(site: &Site, admin: &str, words: &str) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hubsim"));
+    command.args(words.split(' ')).env("HUBSIM_ADMIN", admin).current_dir(site.0.path()).kill_on_drop(true);
+    let output = tokio::time::timeout(PATIENCE, command.output()).await.unwrap().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[tokio::test]
+async fn an_account_is_added_and_another_drained_and_removed_while_a_reader_reads() {
+    let site = Site::new();
+    let emulator = tiered(site.builder()).await;
+    let (admin, connection) = (emulator.admin(), emulator.connection_string());
+    let run = async |words| hubsim(&site, admin.url(), words).await;
+    let (status, said) = run("tier remove a").await;
+    assert!(status == 1 && said.contains("still holds 3 chunks"), "{said}");
+
+    assert_eq!(run("tier add d dir:d").await.0, 0);
+    assert_eq!(run("tier drain a").await.0, 0);
+    while !admin.tier_status().await.unwrap().settled {
+        assert_holds(connection, 0..100).await;
+    }
+    let held = chunks(&settled(admin).await);
+    assert!(held[0] == 0 && held[3] > 0 && held.iter().sum::<u64>() == 9, "{held:?}");
+    assert!(run("tier list").await.1.contains("drained"));
+    assert_eq!(run("tier remove a").await.0, 0);
+    site.assert_no_orphan(admin).await;
+    assert_holds(connection, 0..100).await;
+
+    let shown = run("hub show eh1").await.1;
+    assert!(shown.contains(&format!("account b, {} chunks", held[1])) && shown.contains("local"), "{shown}");
+}
+
+#[tokio::test]
+async fn bad_accounts_and_limits_are_refused_and_no_key_is_shown() {
+    let (site, emulator) = (Site::new(), Emulator::builder().start().await.unwrap());
+    let cases = [
+        ("tier add a AccountName=a;AccountKey=SECRET!", 2, "not Base64"),
+        ("tier add a Bucket=b", 2, "AccessKeyId is missing"),
+        (
+            "tier add a Bucket=b;AccessKeyId=i;SecretAccessKey=SECRET;Endpoint=http://localhost:99999",
+            2,
+            "valid URL",
+        ),
+        ("tier add ../a scratch", 2, "not a valid storage account name"),
+        ("tier set --chunk-size 1", 2, "from 1KiB to 1GiB"),
+        ("tier drain a", 1, "no storage account 'a'"),
+        ("tier list", 0, "Tiering is off"),
+        (
+            "tier add a Bucket=b;AccessKeyId=i;SecretAccessKey=SECRET;Endpoint=http://localhost:1",
+            0,
+            "localhost:1/b",
+        ),
+        ("tier add A scratch", 1, "already exists"),
+        ("tier list --json", 0, "localhost:1/b"),
+        ("--ports auto --tier AccountName=a;AccountKey=SECRET", 2, "location cannot be used"),
+    ];
+    for (words, expected, cause) in cases {
+        let (status, said) = hubsim(&site, emulator.admin().url(), words).await;
+        assert!(
+            status == expected && said.contains(cause) && !said.contains("SECRET"),
+            "{words}: {status} {said}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn config_json_names_accounts_and_limits_and_its_mistakes_have_lines() {
+    let site = Site::new();
+    let read = |tiering: &str| {
+        let user =
+            r#""UserConfig": {"NamespaceConfig": {"Entities": [{"Name": "eh1", "PartitionCount": 1}]}}"#;
+        std::fs::write(
+            site.path("Config.json"),
+            format!("{{{user},\n\"Hubsim\": {{\"Tiering\": {tiering}}}}}"),
+        )
+        .unwrap();
+        Emulator::builder().config_file(site.path("Config.json"))
+    };
+    let good = r#"{"Accounts": {"a": "dir:a", "b": "dir:b"}, "ChunkSize": "2KiB", "LocalSize": 0}"#;
+    let emulator = tiered(read(good).unwrap()).await;
+    site.assert_no_orphan(emulator.admin()).await;
+    for (bad, cause) in [
+        (r#"{"LocalSize": "much"}"#, "Tiering.LocalSize: expected a size"),
+        (r#"{"ChunkSize": 5}"#, "from 1KiB"),
+        (r#"{"Accounts": {"a": "AccountName=a"}}"#, "Accounts.a: the account's location"),
+        (r#"{"Accounts": {"a": "scratch", "A": "scratch"}}"#, "the same name"),
+    ] {
+        let error = read(bad).unwrap_err().to_string();
+        assert!(error.contains("line 2") && error.contains(cause), "{error}");
+    }
+}

@@ -1,0 +1,257 @@
+//! A log's remote copies: which chunk goes next, dropping local files, and reading what is only remote.
+//!
+//! Chunks are copied in order and lose their files in order. Nothing here waits for the network: what is not in
+//! the cache is asked for, and the caller gets [`StoreError::Fetching`].
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Log;
+use super::read::{Found, READ_BYTES, ReadPlace, Records};
+use crate::model::kafka::producers::Aborted;
+use crate::model::position::{Boundary, SequenceNumber};
+use crate::model::tiering::CopyState;
+use crate::model::time::Timestamp;
+use crate::store::chunk::{ChunkMeta, IndexEntry, chunk_path};
+use crate::store::record::Header;
+use crate::store::remote::{
+    CopyJob, Download, IndexKind, Part, RemoteChunk, RemoteError, Source, Tier, ledger,
+};
+use crate::store::{Change, StoreError};
+
+/// How many blocks are fetched beyond the one that a reader is in.
+const READ_AHEAD: usize = 4;
+const POSITIONS: Part = Part::Index(IndexKind::Position);
+
+fn is_empty(meta: &ChunkMeta) -> bool {
+    meta.bytes == meta.records_from
+}
+
+impl Log {
+    /// Loads the copies, and finishes the eviction of any chunk whose file went before its record.
+    pub(super) fn recover_copies(&mut self) -> Result<(), StoreError> {
+        self.copies =
+            ledger::of_partition(&self.store.catalogue, self.key)?.into_iter().map(Arc::new).collect();
+        let Some(last) = self.copies.last().map(|copy| copy.meta.id) else { return Ok(()) };
+        self.next_chunk = self.next_chunk.max(last + 1);
+        let gone = |id: &u64| !chunk_path(&self.directory, *id).exists();
+        let gone: Vec<u64> = self.closed.range(..=last).map(|(id, _)| *id).filter(gone).collect();
+        gone.into_iter().try_for_each(|id| self.remove_file(id))
+    }
+
+    /// Oldest first.
+    pub fn copies(&self) -> &[Arc<RemoteChunk>] {
+        &self.copies
+    }
+
+    /// The end of the remote tier. Every region has the log this far, so no cut goes below it.
+    pub fn tiered_until(&self) -> Boundary {
+        self.copies.last().map(|copy| copy.meta.end).unwrap_or_default()
+    }
+
+    /// Where the local files begin.
+    pub fn local_from(&self) -> Boundary {
+        self.remote_only().last().map_or(self.begin(), |copy| copy.meta.end.later(self.begin()))
+    }
+
+    /// The closed chunks that have no copy yet, oldest first.
+    pub fn uncopied(&self) -> impl Iterator<Item = &ChunkMeta> {
+        let next = self.copies.last().map_or(0, |copy| copy.meta.id + 1);
+        self.closed.range(next..).map(|(_, meta)| meta).filter(|meta| !is_empty(meta))
+    }
+
+    /// The next chunk to copy, if it ends by `replicated`.
+    pub fn next_to_copy(&self, replicated: SequenceNumber) -> Option<CopyJob> {
+        let meta = *self.uncopied().next().filter(|meta| meta.end.sequence <= replicated && !self.uncut)?;
+        let source = Source::File(chunk_path(&self.directory, meta.id));
+        Some(CopyJob { key: self.key, meta, source })
+    }
+
+    /// Whether the job's chunk has been neither cut nor expired since.
+    pub fn wants(&self, job: &CopyJob) -> bool {
+        match &job.source {
+            Source::File(_) => self.uncopied().next() == Some(&job.meta) && !self.uncut,
+            Source::Copy(old) => self.copies.iter().any(|copy| copy.id == old.id),
+        }
+    }
+
+    /// Records that a copy is finished, if it is still wanted and no new region lacks it. Returns whether it did.
+    pub fn adopt(
+        &mut self,
+        job: &CopyJob,
+        copy: &RemoteChunk,
+        replicated: SequenceNumber,
+    ) -> Result<bool, StoreError> {
+        if !self.wants(job) || job.meta.end.sequence > replicated {
+            return Ok(false);
+        }
+        let (at, mut change) =
+            (self.copies.partition_point(|other| other.meta.id < job.meta.id), Change::default());
+        let replaced = at..self.copies.len().min(at + 1);
+        ledger::doom(self.copies[replaced.clone()].iter().map(Arc::as_ref), &mut change);
+        let finished = copy.advance(CopyState::CopyFinished, &mut change);
+        self.store.catalogue.note(change)?;
+        self.copies.splice(replaced, [Arc::new(finished)]);
+        Ok(true)
+    }
+
+    /// The local files that the log can do without, oldest first.
+    pub fn evictable(&self) -> impl Iterator<Item = &ChunkMeta> {
+        self.closed.range(..self.copies.last().map_or(0, |copy| copy.meta.id + 1)).map(|(_, meta)| meta)
+    }
+
+    /// Removes the file of the oldest evictable chunk, if that is `id`. Flush the catalogue between finding it
+    /// evictable and this. Freeing a file's space is slow, and happens when the handle that is returned closes.
+    pub fn evict(&mut self, id: u64) -> Result<Option<File>, StoreError> {
+        if self.evictable().next().is_none_or(|oldest| oldest.id != id) {
+            return Ok(None);
+        }
+        let handle = File::open(chunk_path(&self.directory, id)).ok();
+        self.remove_file(id).map(|()| handle)
+    }
+
+    fn remove_file(&mut self, id: u64) -> Result<(), StoreError> {
+        self.recovery().remove(id)?;
+        self.closed.remove(&id);
+        let mut change = Change::default();
+        change.remove(self.chunk_key(id));
+        self.store.catalogue.note(change)
+    }
+
+    pub(super) fn drop_expired_copies(&mut self) -> Result<(), StoreError> {
+        let spent = self.copies.partition_point(|copy| copy.meta.end.sequence <= self.begin().sequence);
+        if spent > 0 {
+            let mut change = Change::default();
+            ledger::doom(self.copies[..spent].iter().map(Arc::as_ref), &mut change);
+            self.store.catalogue.note(change)?;
+            self.copies.drain(..spent);
+        }
+        Ok(())
+    }
+
+    fn remote_only(&self) -> &[Arc<RemoteChunk>] {
+        let last = self.copies.iter().rposition(|copy| !self.closed.contains_key(&copy.meta.id));
+        &self.copies[..last.map_or(0, |last| last + 1)]
+    }
+
+    /// The first chunk by whose end `reached` holds, if that has no local file.
+    pub(super) fn remote_reaching(&self, reached: impl Fn(&Boundary) -> bool) -> Option<&Arc<RemoteChunk>> {
+        self.copies.last().filter(|last| reached(&last.meta.end))?;
+        let remote = self.remote_only();
+        remote.get(remote.partition_point(|copy| !reached(&copy.meta.end)))
+    }
+
+    /// The chunk with the first batch enqueued after `time`, if that has no local file.
+    pub fn remote_after(&self, time: Timestamp) -> Option<&ChunkMeta> {
+        self.remote_reaching(|end| end.last.is_some_and(|last| last.enqueued > time)).map(|copy| &copy.meta)
+    }
+
+    /// The copy of a chunk that has no local file, and those that follow it.
+    pub(super) fn remote_from(&self, id: u64) -> Option<&[Arc<RemoteChunk>]> {
+        self.copies.last().filter(|last| id <= last.meta.id)?;
+        let remote = self.remote_only();
+        Some(&remote[remote.binary_search_by_key(&id, |copy| copy.meta.id).ok()?..])
+    }
+
+    /// What the chunks with no local file list as aborted, if it may reach into `range`. A chunk's record says
+    /// whether it has such a list, so none is asked for in vain.
+    pub(super) fn aborted_remotely(&self, range: &Range<SequenceNumber>) -> Result<Vec<Aborted>, StoreError> {
+        let mut found = Vec::new();
+        let first = self.remote_reaching(|end| end.sequence > range.start);
+        for copy in first.and_then(|first| self.remote_from(first.meta.id)).unwrap_or_default() {
+            if copy.meta.aborted_from.is_some_and(|first| first < range.end) {
+                let index =
+                    self.store.remote.tier()?.cache.demand(copy, Part::Index(IndexKind::Transaction), None);
+                found.extend_from_slice(index.aborted()?);
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) fn find_remote(
+        &self,
+        copy: &Arc<RemoteChunk>,
+        reached: impl Fn(&Boundary) -> bool,
+    ) -> Result<Found, StoreError> {
+        let tier = self.store.remote.tier()?;
+        let index = tier.cache.demand(copy, POSITIONS, None);
+        let IndexEntry { mut position, mut before } = index.positions()?.nearest(&reached);
+        let range = index.positions()?.block(position, copy.meta.bytes);
+        let block = tier.cache.demand(copy, Part::Block(range.clone()), Some(&index));
+        let bytes = block.bytes()?;
+        while let Some(header) = Header::decode(&bytes[(position - range.start) as usize..]) {
+            let after = header.after(&before);
+            if reached(&after) {
+                return Ok(Found {
+                    before,
+                    header,
+                    place: ReadPlace { chunk: copy.meta.id, position, len: 0 },
+                });
+            }
+            (position, before) = (position + header.len() as u64, after);
+        }
+        Err(misplaced(&tier, copy))
+    }
+
+    /// Reads at `place`, which is in the first of `copies`.
+    pub(super) fn read_remote(
+        &self,
+        copies: &[Arc<RemoteChunk>],
+        place: ReadPlace,
+        until: SequenceNumber,
+        into: &mut Records,
+    ) -> Result<ReadPlace, StoreError> {
+        let (tier, copy) = (self.store.remote.tier()?, &copies[0]);
+        let index = tier.cache.demand(copy, POSITIONS, None);
+        let range = index.positions()?.block(place.position, copy.meta.bytes);
+        let block = tier.cache.demand(copy, Part::Block(range.clone()), Some(&index));
+        let mut held = vec![block.clone()];
+        read_ahead(&tier, copies, range.end, &mut held);
+        into.held = held;
+
+        let (bytes, mut used) = (&block.bytes()?[(place.position - range.start) as usize..], 0);
+        while used < READ_BYTES.min(bytes.len()) {
+            let header = Header::decode(&bytes[used..]).ok_or_else(|| misplaced(&tier, copy))?;
+            if header.first.sequence >= until {
+                break;
+            }
+            into.waiting.push_back((header, used));
+            used += header.len();
+        }
+        into.bytes.clear();
+        into.bytes.extend_from_slice(&bytes[..used]);
+        Ok(ReadPlace { position: place.position + used as u64, len: 0, ..place })
+    }
+}
+
+fn misplaced(tier: &Tier, copy: &RemoteChunk) -> StoreError {
+    RemoteError::Damaged(tier.address(copy).into(), "its records are not where its index says").into()
+}
+
+/// Starts on what follows `position` in the first of `copies`, as far as the cache has room.
+fn read_ahead(
+    tier: &Tier,
+    copies: &[Arc<RemoteChunk>],
+    mut position: u64,
+    held: &mut Vec<Download>,
+) -> Option<()> {
+    let mut wanted = READ_AHEAD;
+    for copy in copies {
+        let index = tier.cache.read_ahead(copy, POSITIONS, None)?;
+        held.push(index.clone());
+        match index.positions() {
+            Ok(positions) => {
+                while position < copy.meta.bytes {
+                    wanted = wanted.checked_sub(1)?;
+                    let range = positions.block(position, copy.meta.bytes);
+                    position = range.end;
+                    held.push(tier.cache.read_ahead(copy, Part::Block(range), Some(&index))?);
+                }
+            }
+            Err(_) => wanted = wanted.checked_sub(1)?,
+        }
+        position = 0;
+    }
+    Some(())
+}
