@@ -92,6 +92,11 @@ impl Application {
         Ok(Self { child, group, lines, readers })
     }
 
+    /// The command's process id, while it runs.
+    pub(crate) fn id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
     /// How the command ended, if it has.
     pub(crate) fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().ok().flatten()

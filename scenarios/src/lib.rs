@@ -2,7 +2,11 @@
 
 #[allow(dead_code)]
 mod application;
+mod profile;
 #[allow(dead_code)]
 mod toml_file;
 
+pub use profile::{
+    Profile, ProfileComparison, ProfileError, ProfilePlan, ProfileProgress, ProfileReport, serve_profile_part,
+};
 pub use toml_file::FileError;

@@ -125,7 +125,7 @@ pub(crate) fn unknown(what: &str, word: &str, valid: &[&str]) -> String {
 }
 
 /// Serde offers its list of valid words only inside a message.
-fn reworded(message: &str) -> String {
+pub(crate) fn reworded(message: &str) -> String {
     let parts =
         [("unknown field `", "key"), ("unknown variant `", "word")].iter().find_map(|(start, what)| {
             let (word, choices) = message.strip_prefix(start)?.rsplit_once("`, expected ")?;

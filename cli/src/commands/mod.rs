@@ -8,6 +8,7 @@ mod hub;
 mod journal;
 mod limits;
 mod namespace;
+mod profile;
 mod security;
 mod send;
 pub mod serve;
@@ -101,6 +102,9 @@ pub enum Command {
     /// List, add and drain the storage accounts that old events move to
     #[command(subcommand)]
     Tier(tier::Command),
+    /// Measure whether consumers keep up, and what holds them back
+    #[command(subcommand)]
+    Profile(profile::Command),
     /// Show what clients did and saw
     Journal(journal::Args),
     /// Move the log's clock
@@ -139,6 +143,7 @@ impl Command {
             Self::Limits(command) => limits::run(command, common).await,
             Self::Token(args) => token::run(args, common),
             Self::Tier(command) => tier::run(command, common).await,
+            Self::Profile(command) => profile::run(command, common).await,
             Self::Journal(args) => journal::run(args, common).await,
             Self::Clock(Clock::Advance { by }) => {
                 common.show(&common.admin()?.advance_clock(by).await?, |namespace| {

@@ -6,6 +6,7 @@ mod crashes;
 mod credentials;
 mod limits;
 mod process;
+mod profiles;
 mod send_and_tail;
 mod serving;
 mod tiering;

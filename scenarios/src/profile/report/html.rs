@@ -1,0 +1,146 @@
+//! A report as one page. Every name in it is the user's, so all text is escaped.
+
+use super::metrics::{METRICS, Spread, number};
+use super::plot::{Series, bars, columns, escaped, lines};
+use super::results::{Moment, PERCENTILES, ReaderMoment, Run, rates};
+use super::tables::{self, Table};
+use super::{Cell, ProfileReport};
+
+const STYLE: &str = include_str!("page.css");
+
+pub(super) fn page(report: &ProfileReport) -> String {
+    let (name, verdict) = (escaped(&report.profile), report.verdict.word());
+    let repeats = report.cells.first().map_or(0, |cell| cell.runs.len());
+    let method = if repeats > 1 {
+        format!(" Figures are medians of {repeats} runs, ± half their range.")
+    } else {
+        String::new()
+    };
+    let cells: String =
+        report.cells.iter().enumerate().filter_map(|(index, each)| cell(each, index == 0)).collect();
+    format!(
+        r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{name}: {verdict}</title><style>{STYLE}</style></head>
+<body><h1>{name} <span class="verdict {verdict}">{verdict}</span></h1>
+<p>{}</p><p class="aside">{}.{method}</p>
+{}<div class="plots">{}</div>
+{cells}
+</body></html>
+"#,
+        escaped(&report.about),
+        escaped(&report.provenance()),
+        table(&tables::summary(report)),
+        sweep(report),
+    )
+}
+
+fn table(table: &Table) -> String {
+    let rows = table.0.iter().enumerate().map(|(index, row)| {
+        let tag = if index == 0 { "th" } else { "td" };
+        let cells = row.iter().enumerate().map(|(column, cell)| {
+            let class = if table.is_numeric(column) { r#" class="number""# } else { "" };
+            format!("<{tag}{class}>{}</{tag}>", escaped(cell))
+        });
+        format!("<tr>{}</tr>", cells.collect::<String>())
+    });
+    format!(r#"<div class="scroll"><table>{}</table></div>"#, rows.collect::<String>())
+}
+
+/// The figures that differ between cells, side by side.
+fn sweep(report: &ProfileReport) -> String {
+    let plotted = [
+        ("ingress", "Ingress, events/s"),
+        ("egress", "Egress, events/s"),
+        ("latency_p99_ms", "Latency p99, ms"),
+        ("events_per_cpu_second", "Events per processor CPU-second"),
+        ("skew", "Fullest partition over the mean"),
+    ];
+    let plot = |(key, title): (&str, &str)| {
+        let metric = METRICS.iter().find(|metric| metric.key == key)?;
+        let spreads =
+            report.cells.iter().filter_map(|cell| Some((cell.label(), Spread::of(&cell.runs, metric.key)?)));
+        let rows: Vec<_> =
+            spreads.map(|(label, spread)| (label.to_owned(), spread.median, spread.to_string())).collect();
+        let values = || rows.iter().map(|row| row.1);
+        (values().reduce(f64::max)? > 1.02 * values().reduce(f64::min)?).then(|| bars(title, &rows))
+    };
+    plotted.into_iter().filter_map(plot).collect()
+}
+
+fn cell(cell: &Cell, first: bool) -> Option<String> {
+    let run = cell.shown()?;
+    let findings = tables::findings(run)
+        .into_iter()
+        .map(|(label, text)| format!("<dt>{label}</dt><dd>{}</dd>", escaped(&text)));
+    let verdict = run.verdict.word();
+    Some(format!(
+        r#"<details{}><summary>{} <span class="verdict {verdict}">{verdict}</span></summary><dl>{}</dl><div class="plots">{}</div>{}</details>"#,
+        if first || !run.reasons.is_empty() { " open" } else { "" },
+        escaped(cell.label()),
+        findings.collect::<String>(),
+        plots(run),
+        tables::details(run).map(|each| table(&each)).collect::<String>(),
+    ))
+}
+
+fn plots(run: &Run) -> String {
+    let moments = &run.timeline;
+    let reader = |moment: &Moment, index: usize| moment.processors.get(index).cloned().unwrap_or_default();
+    let for_processors = |points: &dyn Fn(usize) -> Vec<(f64, f64)>| -> Vec<Series> {
+        let each = run.processors.iter().enumerate();
+        each.map(|(index, each)| Series {
+            name: each.name.clone(),
+            colour: Some(index + 1),
+            points: points(index),
+        })
+        .collect()
+    };
+    let over_time = |value: fn(ReaderMoment) -> f64| {
+        for_processors(&|index| {
+            moments.iter().map(|moment| (moment.seconds, value(reader(moment, index)))).collect()
+        })
+    };
+    let mut flow = vec![Series {
+        name: "ingress".into(),
+        colour: Some(0),
+        points: rates(moments, |moment| moment.acknowledged),
+    }];
+    flow.extend(for_processors(&|index| rates(moments, |moment| reader(moment, index).handled)));
+    flow.push(Series { name: "due".into(), colour: None, points: rates(moments, |moment| moment.due) });
+    let mut backlog = over_time(|reader| reader.backlog as f64);
+    let unsent =
+        moments.iter().map(|moment| (moment.seconds, moment.due.saturating_sub(moment.acknowledged) as f64));
+    backlog.push(Series { name: "due and not yet sent".into(), colour: Some(0), points: unsent.collect() });
+    let by_percentile = |latency: &super::results::Latency| {
+        let each = PERCENTILES.iter().enumerate();
+        each.filter_map(|(index, (name, _))| Some((index as f64, *latency.get(*name)?))).collect()
+    };
+    let mut latency = for_processors(&|index| by_percentile(&run.processors[index].latency_ms));
+    latency.extend(run.producers.iter().map(|each| Series {
+        name: format!("{} acknowledged", each.name),
+        colour: Some(0),
+        points: by_percentile(&each.latency_ms),
+    }));
+    // An interval in which nothing was handled has no latency, rather than one of 0.
+    let mut slowest = over_time(|reader| reader.slowest_ms);
+    slowest.iter_mut().for_each(|series| series.points.retain(|(_, millis)| *millis > 0.0));
+    let cpu: Vec<_> = run
+        .parts
+        .iter()
+        .map(|part| (part.name.clone(), part.cpu_seconds, number(part.cpu_seconds)))
+        .collect();
+    let plots = [
+        lines("Events a second", flow, &[]),
+        lines("Backlog, events", backlog, &[]),
+        lines("Worst latency in each interval, ms", slowest, &[]),
+        lines("Latency from when an event was due, ms", latency, &PERCENTILES.map(|(name, _)| name)),
+        bars("CPU seconds", &cpu),
+    ];
+    let hubs = run
+        .hubs
+        .iter()
+        .map(|hub| columns(&format!("Events in each partition of {}", hub.name), &hub.partitions));
+    plots.into_iter().chain(hubs).collect()
+}

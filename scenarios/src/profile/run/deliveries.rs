@@ -1,0 +1,122 @@
+//! What a user's application has been given, which only the emulator's journal can tell.
+
+use hubsim_emulator::{HubInfo, JournalEvent};
+
+use crate::profile::ledger::Numbers;
+use crate::profile::worker::Histogram;
+use crate::profile::worker::protocol::{Status, Tally};
+
+pub(super) struct Deliveries {
+    hub: String,
+    group: String,
+    partitions: Vec<Partition>,
+    backlog: u64,
+    /// Events a second that are due in the hub; 0 if any producer of it has no rate.
+    rate: f64,
+    /// The hub once nothing more is sent to it.
+    end: Option<HubInfo>,
+    distinct: u64,
+    /// How many of those have been given a latency.
+    timed: u64,
+    latency: Histogram,
+    tally: Tally,
+}
+
+#[derive(Clone, Default)]
+struct Partition {
+    given: Numbers,
+    attached: bool,
+    /// The group has passed everything before this sequence number.
+    reached: u64,
+}
+
+impl Deliveries {
+    pub fn new(hub: &str, group: &str, partitions: usize, backlog: u64, rate: f64) -> Self {
+        Self {
+            hub: hub.into(),
+            group: group.into(),
+            partitions: vec![Partition::default(); partitions],
+            backlog,
+            rate,
+            end: None,
+            distinct: 0,
+            timed: 0,
+            latency: Histogram::default(),
+            tally: Tally::default(),
+        }
+    }
+
+    fn partition(&mut self, hub: &str, group: Option<&str>, index: u32) -> Option<&mut Partition> {
+        let ours = self.hub.eq_ignore_ascii_case(hub)
+            && group.is_none_or(|group| self.group.eq_ignore_ascii_case(group));
+        self.partitions.get_mut(index as usize).filter(|_| ours)
+    }
+
+    pub fn note(&mut self, event: &JournalEvent) -> Option<()> {
+        match event {
+            JournalEvent::Attached(reader) => {
+                let subject = &reader.subject;
+                let partition =
+                    self.partition(subject.hub.as_ref()?, Some(subject.group.as_ref()?), subject.partition?)?;
+                partition.attached = true;
+                partition.reached = reader.first_sequence;
+            }
+            JournalEvent::Delivered { group, range, .. } => {
+                let partition = self.partition(&range.hub, Some(group), range.partition)?;
+                partition.attached = true;
+                partition.reached = range.last + 1;
+                let new = (range.first..=range.last).filter(|number| partition.given.insert(*number)).count();
+                self.distinct += new as u64;
+                self.tally.events += range.events;
+            }
+            // The numbers that were cut will be given to other events.
+            JournalEvent::Failover(failover) => {
+                for range in &failover.lost {
+                    if let Some(partition) = self.partition(&range.hub, None, range.partition) {
+                        (range.first..=range.last).for_each(|number| _ = partition.given.remove(number));
+                        partition.reached = partition.reached.min(range.first);
+                    }
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    pub fn finish_at(&mut self, end: HubInfo) {
+        self.end = Some(end);
+    }
+
+    pub fn attached(&self) -> usize {
+        self.partitions.iter().filter(|partition| partition.attached).count()
+    }
+
+    /// The journal does not say when an event was due, so the nth delivered is taken to be the nth due.
+    pub fn status(&mut self, start: u64, now: u64) -> Status {
+        let mut slowest = 0;
+        if self.distinct > self.timed {
+            self.tally.last_event_at = now;
+            if self.timed < self.backlog {
+                self.tally.backlog_end = Some((now, self.tally.events));
+            }
+        }
+        for nth in (self.timed.max(self.backlog)..self.distinct).filter(|_| self.rate > 0.0) {
+            let latency = now.saturating_sub(start + ((nth - self.backlog) as f64 * 1e6 / self.rate) as u64);
+            self.latency.record(latency, 1);
+            slowest = slowest.max(latency);
+        }
+        self.timed = self.distinct;
+        let done = self.end.as_ref().is_some_and(|hub| {
+            let mut pairs = self.partitions.iter().zip(&hub.partitions);
+            pairs.all(|(ours, end)| end.last_sequence.is_none_or(|last| ours.reached > last))
+        });
+        Status { events: self.distinct, ready: self.attached() == self.partitions.len(), done, slowest }
+    }
+
+    /// With how many of the events in `hub` the group was never given.
+    pub fn tally(&self, hub: &HubInfo) -> (Tally, u64) {
+        let pairs = self.partitions.iter().zip(&hub.partitions);
+        let absent = pairs.map(|(ours, stored)| stored.events.saturating_sub(ours.given.count())).sum();
+        (Tally { latency: self.latency.samples(), ..self.tally.clone() }, absent)
+    }
+}

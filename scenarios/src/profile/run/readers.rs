@@ -1,0 +1,242 @@
+//! One consumer group of a run: instances of the bundled processor, or of the user's command.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use hubsim_client::DEFAULT_CONSUMER_GROUP;
+
+use super::deliveries::Deliveries;
+use super::part::{Part, available_cores, pinned};
+use super::session::Stage;
+use super::{ProfileError, Result};
+use crate::application::{Application, Variables, shell};
+use crate::profile::report::processor_part;
+use crate::profile::spec::{Command, Processor};
+use crate::profile::worker::CONTAINER;
+use crate::profile::worker::protocol::{Addresses, ConsumeJob, Job, Order, Origin, Status, Tally};
+
+const GRACE: Duration = Duration::from_secs(5);
+const LAST_LINES: usize = 15;
+
+pub(super) struct Readers {
+    pub name: String,
+    /// The hub's key in the file.
+    pub hub: String,
+    pub status: Status,
+    pub finishing: bool,
+    pub parts: Vec<Part>,
+    pub applications: Vec<Application>,
+    pub deliveries: Option<Deliveries>,
+}
+
+/// Hands out cores in turn, from those that the processors share.
+pub(super) struct Cores {
+    pool: Vec<usize>,
+    limited: bool,
+    next: usize,
+}
+
+impl Cores {
+    pub fn new(shared: Option<usize>) -> Self {
+        let pool = available_cores().into_iter().take(shared.unwrap_or(usize::MAX)).collect();
+        Self { pool, limited: shared.is_some(), next: 0 }
+    }
+
+    fn take(&mut self, count: Option<usize>) -> Option<Vec<usize>> {
+        let Some(count) = count else { return self.limited.then(|| self.pool.clone()) };
+        self.next += count;
+        Some(self.pool.iter().cycle().skip(self.next - count).take(count).copied().collect())
+    }
+}
+
+impl Readers {
+    fn new(name: &str, hub: &str) -> Self {
+        Self {
+            name: name.into(),
+            hub: hub.into(),
+            status: Status::default(),
+            finishing: false,
+            parts: Vec::new(),
+            applications: Vec::new(),
+            deliveries: None,
+        }
+    }
+
+    pub async fn start(
+        stage: &Stage<'_>,
+        name: &str,
+        settings: &Processor,
+        cores: &mut Cores,
+    ) -> Result<Self> {
+        let mut readers = Self::new(name, stage.spec.hub_of(&settings.hub));
+        let group = settings.group.as_deref().unwrap_or(name);
+        for instance in 0..settings.instances {
+            let cores = cores.take(settings.cores);
+            if let Some(command) = &settings.command {
+                readers.start_application(stage, settings, command, group, cores.as_deref())?;
+            } else {
+                let job = readers.job(stage, &stage.service.distant, settings, group, instance);
+                readers.parts.push(
+                    Part::start::<()>(processor_part(name), stage.program, cores.as_deref(), job).await?.0,
+                );
+            }
+        }
+        if settings.command.is_some() {
+            let origins = stage.origins(&readers.hub);
+            let paced = origins.iter().all(|producer| producer.events == 0);
+            let rate = origins.iter().filter(|_| paced).map(|producer| producer.total_rate()).sum();
+            let backlog = origins.iter().map(|producer| producer.backlog).sum();
+            let (hub, partitions) = (stage.spec.hub_name(&readers.hub), stage.before[&readers.hub].len());
+            readers.deliveries = Some(Deliveries::new(hub, group, partitions, backlog, rate));
+        }
+        Ok(readers)
+    }
+
+    /// Reads a hub after the run, only to learn what is in it.
+    pub async fn audit(stage: &Stage<'_>, hub: &str) -> Result<Self> {
+        let mut readers = Self::new(hub, hub);
+        let settings = Processor {
+            batch: 1000,
+            prefetch: 1000,
+            checkpoint_interval: Duration::MAX,
+            ..Processor::default()
+        };
+        let job = readers.job(stage, &stage.service.direct, &settings, DEFAULT_CONSUMER_GROUP, 0);
+        readers
+            .parts
+            .push(Part::start::<()>(format!("the check of {hub}"), stage.program, None, job).await?.0);
+        Ok(readers)
+    }
+
+    fn job(
+        &self,
+        stage: &Stage<'_>,
+        addresses: &Addresses,
+        settings: &Processor,
+        group: &str,
+        instance: usize,
+    ) -> Job {
+        let (spec, read_only) = (stage.spec, stage.target.is_read_only());
+        let partitions =
+            stage.before[&self.hub].iter().skip(instance).step_by(settings.instances).map(|partition| {
+                (
+                    partition.id.clone(),
+                    (!read_only && !partition.is_empty).then(|| partition.last_offset.clone()),
+                )
+            });
+        let origins = spec.paths_to(&self.hub).into_iter().filter_map(|path| {
+            let (name, producer) = spec.producers.iter().nth(path.producer)?;
+            Some((
+                path.producer,
+                Origin { name: name.clone(), devices: producer.devices, ordered: path.ordered },
+            ))
+        });
+        Job::Consume(Box::new(ConsumeJob {
+            run: (!read_only).then_some(stage.run),
+            connection_string: addresses.connection_string.clone(),
+            blob_connection_string: addresses.blob_connection_string.clone(),
+            hub: spec.hub_name(&self.hub).into(),
+            group: group.into(),
+            partitions: partitions.collect(),
+            origins: origins.collect(),
+            forward: settings
+                .forward
+                .iter()
+                .map(|(hub, forward)| (spec.hub_name(hub).into(), forward.route))
+                .collect(),
+            settings: settings.clone(),
+        }))
+    }
+
+    fn start_application(
+        &mut self,
+        stage: &Stage<'_>,
+        settings: &Processor,
+        command: &Command,
+        group: &str,
+        cores: Option<&[usize]>,
+    ) -> Result<()> {
+        let addresses = stage.service.distant.clone();
+        let mut variables = Variables {
+            connection_string: addresses.connection_string,
+            hub: stage.spec.hub_name(&self.hub).into(),
+            group: group.into(),
+            blob_container: addresses.blob_connection_string.as_ref().map(|_| CONTAINER.into()),
+            blob_connection_string: addresses.blob_connection_string,
+            admin: addresses.http,
+            kafka: addresses.kafka,
+        }
+        .pairs();
+        variables.push(("HUBSIM_BATCH".into(), settings.batch.to_string()));
+        variables.push(("HUBSIM_PREFETCH".into(), settings.prefetch.to_string()));
+        let expand = |text: &String| {
+            variables
+                .iter()
+                .fold(text.clone(), |text, (name, value)| text.replace(&format!("${{{name}}}"), value))
+        };
+        let own: Vec<_> = settings.env.iter().map(|(name, text)| (name.clone(), expand(text))).collect();
+        variables.extend(own);
+        let command: Vec<OsString> = match command {
+            Command::Line(line) => shell(line),
+            Command::Words(words) => words.iter().map(Into::into).collect(),
+        };
+        let application = pinned(cores, || Application::start(&command, &variables, |_| true));
+        self.applications.push(application.map_err(ProfileError::of(processor_part(&self.name)))?);
+        Ok(())
+    }
+
+    /// Gives an order to every instance, and keeps the sum of their answers.
+    pub async fn order(&mut self, order: Order, start: u64) -> Result<()> {
+        let Some(deliveries) = &mut self.deliveries else {
+            self.status = order_all(&mut self.parts, order).await?;
+            return Ok(());
+        };
+        self.status = deliveries.status(start, crate::profile::ledger::now());
+        // A command may well end by itself once it has read everything.
+        let ended: Vec<_> = self.applications.iter_mut().map(Application::exit_status).collect();
+        let crashed = ended.iter().position(|status| status.is_some_and(|status| !status.success()));
+        let never_read = ended.iter().all(Option::is_some) && deliveries.attached() == 0;
+        match crashed.or(never_read.then_some(0)).and_then(|index| Some((index, ended[index]?))) {
+            Some((index, status)) if !self.status.done => {
+                Err(self.complaint(index, format!("ended early ({status})")).await)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// With the last words of that instance, if it is a command.
+    pub async fn complaint(&mut self, instance: usize, what: String) -> ProfileError {
+        let mut message = format!("{} {what}", processor_part(&self.name));
+        if let Some(application) = self.applications.get_mut(instance) {
+            application.kill().await;
+            let lines = application.output();
+            for line in &lines[lines.len().saturating_sub(LAST_LINES)..] {
+                message += &format!("\n  | {}", line.replace(char::is_control, " "));
+            }
+        }
+        ProfileError(message)
+    }
+
+    pub async fn stop(self) {
+        for mut application in self.applications {
+            application.stop(GRACE).await;
+        }
+        futures_util::future::join_all(self.parts.into_iter().map(Part::stop)).await;
+    }
+}
+
+pub(super) async fn order_all(parts: &mut [Part], order: Order) -> Result<Status> {
+    let mut sum = Status { ready: true, done: true, ..Status::default() };
+    for part in parts {
+        let status = part.order(order).await?;
+        sum.events += status.events;
+        sum.ready &= status.ready;
+        sum.done &= status.done;
+        sum.slowest = sum.slowest.max(status.slowest);
+    }
+    Ok(sum)
+}
+
+pub(super) async fn tally_all(parts: &mut [Part]) -> Result<Vec<Tally>> {
+    futures_util::future::try_join_all(parts.iter_mut().map(|part| part.ask(Order::Tally))).await
+}
