@@ -4,11 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-version=3.37.0
-home="${CARGO_TARGET_DIR:-$PWD/target}/azurite"
-if ! grep -qs "\"version\": \"$version\"" "$home/node_modules/azurite/package.json" || [ ! -f "$home/package-lock.json" ]; then
-  npm install --prefix "$home" --no-audit --no-fund --loglevel=error "azurite@$version"
-fi
+home=$(.ci/install-npm azurite)
 
 scratch=$(mktemp -d)
 key=$(head -c 32 /dev/urandom | base64)
