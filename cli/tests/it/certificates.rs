@@ -49,6 +49,13 @@ async fn the_ca_outlives_a_restart_and_is_no_other_emulators() {
 }
 
 #[tokio::test]
+async fn a_data_directory_that_cannot_hold_the_ca_stops_start_up() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let error = Emulator::builder().data(file.path().join("data")).start().await.unwrap_err();
+    assert!(error.to_string().contains("data cannot be written"), "{error}");
+}
+
+#[tokio::test]
 async fn a_certificate_of_the_users_own_is_served_and_a_bad_one_is_named() {
     let directory = tempfile::tempdir().unwrap();
     let file = |name: &str| directory.path().join(name);

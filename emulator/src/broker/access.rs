@@ -192,15 +192,27 @@ impl Client {
         let (namespace, subject) = (self.namespace(), Subject::default());
         namespace
             .suffer_on_line(Operation::Authenticate, &subject, &self.line)
-            .and_then(|()| self.keep_grant(credential, audience))
+            .and_then(|()| self.keep_grant(&namespace, credential, audience))
             .map_err(|refusal| namespace.refuse(Operation::Authenticate, &subject, refusal, Vec::new()))
     }
 
-    fn keep_grant(&self, credential: Credential<'_>, audience: Option<&str>) -> Result<(), Refusal> {
+    fn keep_grant(
+        &self,
+        namespace: &Namespace,
+        credential: Credential<'_>,
+        audience: Option<&str>,
+    ) -> Result<(), Refusal> {
         let Some(pass) = &self.pass else { return Ok(()) };
         let (grant, expires) =
             self.broker.believe(credential, Service::EventHubs, self.greeting.host.as_deref())?;
-        audience.map_or(Ok(()), |audience| grant.scope.require_covering(&Scope::of_uri(audience)))?;
+        if let Some(audience) = audience.map(Scope::of_uri) {
+            grant.scope.require_covering(&audience)?;
+            // Azure finds a hub missing here already, and Microsoft's live tests of the Python SDK expect it.
+            let may_know = grant.namespace.as_deref().is_none_or(|only| only == namespace.name());
+            if may_know && !audience.is_whole_namespace() && !namespace.shared.settings.auto_create {
+                namespace.state.read().entity(audience.hub())?;
+            }
+        }
         pass.lock().grants.add(grant, expires, real_now())
     }
 
@@ -228,5 +240,30 @@ impl Client {
         if let Some((pass, permit)) = self.pass.as_ref().zip(permit) {
             pass.lock().links.push(Permit { link: Arc::downgrade(link), ..permit });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::keys::Rights;
+
+    #[test]
+    fn a_link_lasts_as_long_as_the_newest_token_that_covers_it() {
+        let grant =
+            Grant { namespace: None, scope: Scope::of_path("hub"), rights: Rights::of([Right::Send]) };
+        let need = Need { namespace: "ns".into(), scope: Scope::of_path("hub"), right: Some(Right::Send) };
+        let (mut pass, link) = (Pass::default(), LinkSignal::new(&Arc::default()));
+        let (subject, namespace) = (Subject::default(), Weak::new());
+        pass.links.push(Permit {
+            need,
+            until: Timestamp(10),
+            subject,
+            namespace,
+            link: Arc::downgrade(&link),
+        });
+        pass.grants.add(grant, Timestamp(20), Timestamp(9)).unwrap();
+        let lapsed = [10, 19, 20, 21].map(|now| pass.take_lapsed(Timestamp(now)).len());
+        assert_eq!(lapsed, [0, 0, 1, 0]);
     }
 }

@@ -96,3 +96,17 @@ pub fn read([auth, keys, tls]: [Option<Node<'_>>; 3], builder: &mut Builder) -> 
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn listening_beyond_loopback_warns_unless_a_secret_key_is_checked() {
+        let warns =
+            |builder: Builder, at: &str| builder.bind(at.parse().unwrap()).exposure_warning().is_some();
+        let keyed = || Builder::new().key(Key::new("admin", "secret"));
+        assert!(warns(keyed(), "0.0.0.0") && warns(Builder::new().auth(Auth::Strict), "::"));
+        assert!(!warns(keyed().auth(Auth::Strict), "0.0.0.0") && !warns(Builder::new(), "127.0.0.2"));
+    }
+}

@@ -43,10 +43,10 @@ impl Scope {
             || other.0.strip_prefix(&self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
-    /// Hub names may hold slashes, so `a/b` is below the hub `a` only if `b` is a keyword.
-    fn is_part_of_hub(&self, hub: &Self) -> bool {
-        let below = self.0.strip_prefix(&hub.0).unwrap_or_default();
-        ["/partitions/", "/consumergroups/", "/publishers/"].iter().any(|keyword| below.starts_with(keyword))
+    /// The hub that it is, or is a part of. Hub names may hold slashes, so only a keyword ends one.
+    pub fn hub(&self) -> &str {
+        let keywords = ["/partitions/", "/consumergroups/", "/publishers/"];
+        keywords.iter().filter_map(|keyword| self.0.find(keyword)).min().map_or(&self.0, |at| &self.0[..at])
     }
 
     pub fn require_covering(&self, audience: &Self) -> Result<(), Refusal> {
@@ -113,7 +113,7 @@ impl Grant {
         self.namespace.as_ref().is_none_or(|only| *only == need.namespace)
             && match need.right {
                 Some(right) => self.rights.allow(right) && self.scope.covers(&need.scope),
-                None => self.scope.covers(&need.scope) || self.scope.is_part_of_hub(&need.scope),
+                None => self.scope.covers(&need.scope) || self.scope.hub() == need.scope.0,
             }
     }
 }

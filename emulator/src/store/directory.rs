@@ -23,7 +23,7 @@ pub struct Directory {
 impl Directory {
     pub fn open(path: Option<&Path>) -> Result<Self, StoreError> {
         let Some(path) = path else { return Self::temporary() };
-        fs::create_dir_all(path).at(path)?;
+        fs::create_dir_all(path).map_err(|error| StoreError::Unwritable { path: path.into(), error })?;
         Self::lock(path.into(), false)
     }
 
@@ -38,8 +38,8 @@ impl Directory {
 
     fn lock(path: PathBuf, temporary: bool) -> Result<Self, StoreError> {
         let at = path.join(MARKER);
-        let mut marker =
-            File::options().read(true).write(true).create(true).truncate(false).open(&at).at(&at)?;
+        let marker = File::options().read(true).write(true).create(true).truncate(false).open(&at);
+        let mut marker = marker.map_err(|error| StoreError::Unwritable { path: path.clone(), error })?;
         match marker.try_lock() {
             Err(TryLockError::WouldBlock) => return Err(StoreError::InUse(path)),
             Err(TryLockError::Error(error)) => return Err(error).at(&at),

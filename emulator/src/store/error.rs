@@ -14,6 +14,8 @@ pub enum StoreError {
     Damaged { path: PathBuf, position: u64, what: &'static str },
     #[error("the catalogue in {} cannot be used: {what}", path.display())]
     Catalogue { path: PathBuf, what: String },
+    #[error("the data directory {} cannot be written: {error}. Let this user write there, or choose another", path.display())]
+    Unwritable { path: PathBuf, error: std::io::Error },
     #[error("the data directory {} is in use by another hubsim", .0.display())]
     InUse(PathBuf),
     #[error(
