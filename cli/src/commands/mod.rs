@@ -1,6 +1,7 @@
 //! The commands, one module each.
 
 mod backlog;
+mod completions;
 mod fault;
 mod geo;
 mod group;
@@ -17,6 +18,7 @@ mod target;
 mod tier;
 mod token;
 
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use hubsim_emulator::{Admin, Key, Right};
@@ -27,15 +29,9 @@ use crate::failure::Failure;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options for every command")]
 pub struct Common {
-    /// Where the emulator is: its HTTP port or its AMQP port
-    #[arg(
-        long,
-        global = true,
-        env = "HUBSIM_ADMIN",
-        value_name = "URL",
-        default_value = "http://127.0.0.1:5300"
-    )]
-    admin: String,
+    /// Where the emulator is: its HTTP port or its AMQP port [default: http://127.0.0.1:5300]
+    #[arg(long, global = true, env = "HUBSIM_ADMIN", value_name = "URL")]
+    admin: Option<String>,
     /// A key with the manage right, for an emulator with --auth strict [default: the first in HUBSIM_KEY]
     #[arg(long, global = true, env = "HUBSIM_ADMIN_KEY", hide_env_values = true, value_name = "NAME=KEY")]
     admin_key: Option<String>,
@@ -62,7 +58,11 @@ impl Common {
     }
 
     pub fn admin(&self) -> Result<Admin, Failure> {
-        let admin = Admin::new(&self.admin)?.with_key(self.admin_key()?);
+        // So that a container's health check follows a port that its variables have moved.
+        let moved = |variable| std::env::var(variable).ok()?.parse::<NonZeroU16>().ok();
+        let port = ["HUBSIM_HTTP_PORT", "EMULATOR_HTTP_PORT"].into_iter().find_map(moved);
+        let beside = || format!("http://127.0.0.1:{}", port.map_or(5300, NonZeroU16::get));
+        let admin = Admin::new(&self.admin.clone().unwrap_or_else(beside))?.with_key(self.admin_key()?);
         Ok(self.namespace.as_ref().map_or(admin.clone(), |name| admin.in_namespace(name)))
     }
 }
@@ -110,6 +110,8 @@ pub enum Command {
     /// Move the log's clock
     #[command(subcommand)]
     Clock(Clock),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 #[derive(clap::Subcommand)]
@@ -144,6 +146,7 @@ impl Command {
             Self::Token(args) => token::run(args, common),
             Self::Tier(command) => tier::run(command, common).await,
             Self::Profile(command) => profile::run(command, common).await,
+            Self::Completions(args) => completions::run(&args),
             Self::Journal(args) => journal::run(args, common).await,
             Self::Clock(Clock::Advance { by }) => {
                 common.show(&common.admin()?.advance_clock(by).await?, |namespace| {

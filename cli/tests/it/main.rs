@@ -2,6 +2,7 @@
 
 mod certificates;
 mod commands;
+mod completions;
 mod crashes;
 mod credentials;
 mod limits;
