@@ -8,8 +8,8 @@
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
-    <eventhubs.version>5.21.3</eventhubs.version>
-    <checkpointstore.version>1.21.3</checkpointstore.version>
+    <eventhubs.version>5.21.5</eventhubs.version>
+    <checkpointstore.version>1.21.5</checkpointstore.version>
   </properties>
 
   <profiles>

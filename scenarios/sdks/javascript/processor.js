@@ -50,7 +50,12 @@ client.subscribe(
       report({ error: `${error.code ?? error.name}: ${cause.message}` });
     },
   },
-  { startPosition: earliestEventPosition, skipParsingBodyAsJson: true },
+  {
+    startPosition: earliestEventPosition,
+    skipParsingBodyAsJson: true,
+    // After a lost connection the SDK waits out this time, a minute by default, to reconnect.
+    maxWaitTimeInSeconds: 1,
+  },
 );
 
 process.once("SIGTERM", () => client.close());
