@@ -1,0 +1,44 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          # The old SDK's AMQP library, uamqp, has wheels for it.
+          python-version: "3.11"
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
+      - uses: actions/setup-java@v4
+        with:
+          distribution: temurin
+          java-version: 17
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: scenarios/sdks/go/go.mod
+          cache-dependency-path: scenarios/sdks/go/go.sum
+      - run: rustup toolchain install stable --profile minimal --component clippy,rustfmt
+      - run: .ci/run
+
+  container:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - run: docker build --file docker/Dockerfile --tag hubsim .
+      - run: docker compose --file docker/failover/compose.yaml run --rm app
+      - run: cargo test --locked --package hubsim-testcontainers
+        env:
+          HUBSIM_REQUIRE_DOCKER: "1"
