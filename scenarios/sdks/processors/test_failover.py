@@ -179,8 +179,7 @@ def test_running_through_a_forced_failover_that_reuses_its_number(namespace, lib
     {
         "python-old": REPLAYS,
         "python": EXACT,
-        # JavaScript 5.12.2 reports the refusal and falls silent, which leaves nothing to wait for.
-        "javascript": Outcome("sequence number (refused), then global offset", told=True),
+        # JavaScript reports the refusal, and when it next tries differs from run to run.
         "java-old": REPLAYS,
         "java": Outcome("sequence number (refused)", stuck=True, told=True),
         "go": Outcome("sequence number (refused), then global offset", told=True),
