@@ -210,7 +210,7 @@ const DOTNET_5_10: Quirks = Quirks { read_offset: ReadOffset::NumberOrIgnore, ..
 const DOTNET_5_11: Quirks =
     Quirks { write_offset: WriteOffset::Empty, resume: Resume::SequenceThenOffset, ..DOTNET_5_10 };
 const NO_FALLBACK: Quirks = Quirks { on_invalid_offset: OnInvalidOffset::Fail, ..GLOBAL_OFFSET };
-/// As 5.21.3 was seen to behave, with and without geo-replication.
+/// As 5.21.3 and 5.21.5 were seen to behave, with and without geo-replication.
 const JAVA_5_21: Quirks =
     Quirks { write_offset: WriteOffset::Omit, reconnect: Reconnect::BareSequence, ..NO_FALLBACK };
 const JS_6: Quirks = Quirks { resume: Resume::OffsetOnly, reconnect: Reconnect::BareSequence, ..NO_FALLBACK };

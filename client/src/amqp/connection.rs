@@ -199,6 +199,7 @@ impl Connection {
         session.await.inspect_err(|_| self.cutter.cut())
     }
 
+    #[allow(clippy::map_entry, reason = "the entry would need its own copy of the audience")]
     async fn authorise(self: &Arc<Self>, audience: String, limit: Duration) -> Result<()> {
         let mut claims = self.claims.lock().await;
         if !claims.contains_key(&audience) {
