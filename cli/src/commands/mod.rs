@@ -1,6 +1,7 @@
 //! The commands, one module each.
 
 mod backlog;
+mod checkpoints;
 mod completions;
 mod fault;
 mod geo;
@@ -105,6 +106,9 @@ pub enum Command {
     /// Measure whether consumers keep up, and what holds them back
     #[command(subcommand)]
     Profile(profile::Command),
+    /// Check real checkpoints before a failover, and mend them
+    #[command(subcommand)]
+    Checkpoints(Box<checkpoints::Command>),
     /// Show what clients did and saw
     Journal(journal::Args),
     /// Move the log's clock
@@ -147,6 +151,7 @@ impl Command {
             Self::Tier(command) => tier::run(command, common).await,
             Self::Profile(command) => profile::run(command, common).await,
             Self::Completions(args) => completions::run(&args),
+            Self::Checkpoints(command) => checkpoints::run(*command, common).await,
             Self::Journal(args) => journal::run(args, common).await,
             Self::Clock(Clock::Advance { by }) => {
                 common.show(&common.admin()?.advance_clock(by).await?, |namespace| {

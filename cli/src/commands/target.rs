@@ -22,10 +22,13 @@ impl Target {
             Some(text) => text.clone(),
             None => common.admin()?.namespace().await?.connection_string,
         };
-        // Someone is waiting, so a wrong address should fail in seconds.
-        let retry = RetryOptions::default().max_retries(4).attempt_timeout(Duration::from_secs(15));
-        Ok(ClientOptions::new(text, &self.hub).map_err(Failure::usage)?.retry(retry))
+        ClientOptions::new(text, &self.hub).map(impatient).map_err(Failure::usage)
     }
+}
+
+/// Someone is waiting, so a wrong address should fail in seconds.
+pub fn impatient(options: ClientOptions) -> ClientOptions {
+    options.retry(RetryOptions::default().max_retries(4).attempt_timeout(Duration::from_secs(15)))
 }
 
 /// `outcome` says what had been done by then, if anything.

@@ -1,6 +1,7 @@
 //! The `hubsim` binary, run as a user runs it.
 
 mod certificates;
+mod checkpoints;
 mod commands;
 mod completions;
 mod crashes;
