@@ -4,6 +4,7 @@
 
 pub mod floors;
 pub mod load;
+pub mod rabbitmq;
 pub mod report;
 pub mod server;
 pub mod wire;

@@ -25,12 +25,16 @@ pub fn compare(
     rounds: usize,
     mut round: impl FnMut() -> Result<(f64, f64)>,
 ) -> Result<()> {
-    let pairs = (0..rounds).map(|_| round()).collect::<Result<Vec<_>>>()?;
+    row(what, unit, &(0..rounds).map(|_| round()).collect::<Result<Vec<_>>>()?);
+    Ok(())
+}
+
+/// Prints the row of [`compare`], for rounds that have already been measured.
+pub fn row(what: &str, unit: &str, pairs: &[(f64, f64)]) {
     let (ours, theirs) =
         (summary(pairs.iter().map(|pair| pair.0)).0, summary(pairs.iter().map(|pair| pair.1)).0);
     let (ratio, low, high) = summary(pairs.iter().map(|(ours, theirs)| ours / theirs));
     println!("{what:<62} {ours:>9.2} / {theirs:>9.2} {unit:<11} = {ratio:.2} ({low:.2} to {high:.2})");
-    Ok(())
 }
 
 /// Whether a section should run: all do, unless some are named after `--`.
