@@ -101,7 +101,9 @@ fn on_blob(account: &Account, call: &Call, name: BlobName) -> Answer {
         ("PUT", Some("block")) => {
             let md5 = call.checked_md5()?;
             account.stage_block(name, conditions.lease.as_deref(), call.block_id()?, &call.body)?;
-            Reply::new(StatusCode::CREATED).header("content-md5", md5).empty()
+            let reply = Reply::new(StatusCode::CREATED);
+            if call.header("content-md5").is_some() { reply.header("content-md5", md5) } else { reply }
+                .empty()
         }
         ("PUT", Some("blocklist")) => {
             let (md5, list) = (call.checked_md5()?, call.block_list()?);
@@ -176,13 +178,15 @@ fn get_blob(account: &Account, call: &Call, name: BlobName) -> Answer {
     let range = call.range()?;
     let (view, content) =
         account.read(name, &call.conditions()?, Some(range.clone().unwrap_or(0..u64::MAX)))?;
-    let Some(range) = range else { return Ok(Reply::new(StatusCode::OK).blob(&view, false).body(content)) };
+    let Some(range) = range else {
+        return Ok(Reply::new(StatusCode::OK).download(&view, false).body(content));
+    };
     let size = view.blob.size();
     if content.is_empty() {
         return Err(BlobRefusal::BadRange(size).into());
     }
     let last = range.start + content.len() as u64 - 1;
-    let mut reply = Reply::new(StatusCode::PARTIAL_CONTENT).blob(&view, true);
+    let mut reply = Reply::new(StatusCode::PARTIAL_CONTENT).download(&view, true);
     if call.header("x-ms-range-get-content-md5").is_some_and(|asked| asked.eq_ignore_ascii_case("true")) {
         reply = reply.header("content-md5", super::request::md5_of(&content));
     }

@@ -78,11 +78,12 @@ impl Reply {
         metadata.iter().fold(self, |reply, (key, value)| reply.header(&format!("x-ms-meta-{key}"), value))
     }
 
-    /// The MD5 is of the whole blob, so with a `part` it goes under another name.
+    /// The MD5 is of the whole blob, so a `part` goes without it.
     pub fn blob(self, view: &BlobView, part: bool) -> Self {
         let blob = &view.blob;
-        let reply = properties(blob).fold(self, |reply, (name, value)| {
-            reply.header(if part && name == "Content-MD5" { "x-ms-blob-content-md5" } else { name }, value)
+        let reply = properties(blob).fold(self, |reply, (name, value)| match name {
+            "Content-MD5" if part => reply,
+            _ => reply.header(name, value),
         });
         (lease_fields(view).into_iter().fold(reply, |reply, (name, _, value)| reply.header(name, value)))
             .version(blob.version)
@@ -91,6 +92,12 @@ impl Reply {
             .header("x-ms-blob-type", "BlockBlob")
             .header("x-ms-server-encrypted", false)
             .header("accept-ranges", "bytes")
+    }
+
+    /// As [`Self::blob`], for an answer that has content.
+    pub fn download(self, view: &BlobView, part: bool) -> Self {
+        let md5 = view.blob.properties.get("Content-MD5");
+        md5.into_iter().fold(self.blob(view, part), |reply, md5| reply.header("x-ms-blob-content-md5", md5))
     }
 
     pub fn empty(self) -> Response {

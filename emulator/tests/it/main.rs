@@ -1,6 +1,7 @@
 //! The emulator from outside: through its sockets and its `Admin`.
 
 mod admin_api;
+mod blob_storage;
 mod config_files;
 mod faults;
 mod geo_control;
@@ -10,4 +11,5 @@ mod hostile_peers;
 mod layers;
 mod links;
 mod namespaces;
+mod rest;
 mod wire;
