@@ -8,7 +8,7 @@ use super::Broker;
 use super::access::Pass;
 use super::namespace::{Caller, Namespace};
 use super::signal::Line;
-use crate::api::{JournalEvent, Operation, Refused, Subject};
+use crate::api::{JournalEvent, Operation, RecentRefusal, Refused, Subject};
 use crate::model::names;
 use crate::model::refusal::Refusal;
 
@@ -111,13 +111,9 @@ impl Namespace {
             "{operation:?} refused: {refusal}"
         );
         let (subject, code, reason) = (subject.clone(), refusal.code().into(), refusal.to_string());
-        self.record(JournalEvent::Refused(Box::new(Refused {
-            operation,
-            subject,
-            code,
-            reason,
-            assumptions,
-        })));
+        let refused = Refused { operation, subject, code, reason, assumptions };
+        self.refusals.note(refusal.code(), RecentRefusal { at: self.now().into(), refused: refused.clone() });
+        self.record(JournalEvent::Refused(Box::new(refused)));
         refusal
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::clock::real_now;
+use super::meters::Flow;
 use super::namespace::{Namespace, State};
 use super::partition::{Partition, event_range};
 use crate::api::{HubChange, HubInfo, JournalEvent, NewHub, PartitionInfo, RemovalCause};
@@ -93,11 +94,19 @@ pub(super) struct Hub {
     pub partitions: Vec<Partition>,
     /// Counts sends that named neither a key nor a partition.
     pub turn: AtomicU32,
+    pub incoming: Flow,
+    pub outgoing: Arc<Flow>,
 }
 
 impl Hub {
     pub fn open(store: &Arc<Store>, record: HubRecord) -> Result<Self, StoreError> {
-        let mut hub = Self { record, partitions: Vec::new(), turn: AtomicU32::new(0) };
+        let mut hub = Self {
+            record,
+            partitions: Vec::new(),
+            turn: AtomicU32::new(0),
+            incoming: Flow::default(),
+            outgoing: Arc::default(),
+        };
         hub.open_partitions(store)?;
         Ok(hub)
     }

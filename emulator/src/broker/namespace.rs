@@ -16,6 +16,7 @@ use super::faults::Faults;
 use super::hubs::{Hub, HubRecord};
 use super::journal::Journal;
 use super::limits::Meter;
+use super::meters::Refusals;
 use super::partition::Partition;
 use super::sender::SenderSlot;
 use super::signal::{Hangup, Line};
@@ -110,6 +111,7 @@ pub struct Namespace {
     pub(super) clock: Clock,
     pub(super) journal: Journal,
     pub(super) faults: Faults,
+    pub(super) refusals: Refusals,
     pub(super) meter: Meter,
     pub(super) callers: Mutex<BTreeMap<u64, Caller>>,
     pub(super) senders: Mutex<BTreeMap<u64, SenderSlot>>,
@@ -153,6 +155,7 @@ impl Namespace {
             clock,
             journal: Journal::new(),
             faults: Faults::default(),
+            refusals: Refusals::default(),
             meter: Meter::default(),
             callers: Mutex::default(),
             senders: Mutex::default(),

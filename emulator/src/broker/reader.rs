@@ -11,6 +11,7 @@ use super::client::Client;
 use super::faults::Blow;
 use super::hubs::HubHandle;
 use super::journal::OpenRange;
+use super::meters::Flow;
 use super::namespace::Namespace;
 use super::partition::{ReaderSlot, event_range};
 use super::properties::PartitionProperties;
@@ -85,6 +86,7 @@ pub struct Reader {
     resume_at: Option<Instant>,
     faults_seen: u64,
     delivered: OpenRange,
+    outgoing: Arc<Flow>,
 }
 
 /// The number of the first event that `start` leads to.
@@ -236,6 +238,7 @@ impl Client {
             resume_at: None,
             faults_seen: namespace.faults.version(),
             delivered: OpenRange::default(),
+            outgoing: hub.outgoing.clone(),
         })
     }
 }
@@ -324,6 +327,8 @@ impl Reader {
                 }
                 self.namespace.meter_read(stamp.offset.0 - offset.0, stamp.sequence.0 - first.0);
                 self.next = stamp.sequence;
+                let events = self.next.0 - first.0;
+                self.outgoing.count(events, record.bytes().len() as u64 * events / u64::from(header.count));
                 self.within = (index < header.count).then_some((index, stamp));
                 self.namespace.journal.extend(&mut self.delivered, (segment, first..self.next), || {
                     let range = event_range(&self.hub.name, self.key, segment, first..self.next);

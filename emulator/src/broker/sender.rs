@@ -247,6 +247,7 @@ impl Sender {
         }
         let (header, synced) = partition.log.append(&batch, namespace.now())?;
         partition.wake_readers();
+        hub.incoming.count(header.events(), batch.bytes.len() as u64);
         let (segment, numbers) = (header.first.segment, header.first.sequence..header.end_sequence());
         let key = partition.log.key();
         let range = || event_range(&self.hub.name, key, segment, numbers.clone());

@@ -3,6 +3,8 @@
 //! Values are read in place and passed on as the bytes that they came in, which is both faster than decoding
 //! them and the only way to keep every type exactly.
 
+pub mod compose;
 pub mod encode;
 pub mod message;
+pub mod show;
 pub mod value;

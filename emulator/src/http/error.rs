@@ -29,7 +29,7 @@ impl From<Refusal> for ApiError {
     }
 }
 
-fn status(refusal: &Refusal) -> StatusCode {
+pub fn status(refusal: &Refusal) -> StatusCode {
     match refusal {
         Refusal::UnknownEntity { .. } | Refusal::Unknown { .. } | Refusal::UnknownPartition { .. } => {
             StatusCode::NOT_FOUND

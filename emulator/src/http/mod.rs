@@ -1,13 +1,17 @@
 //! The HTTP front: `/health`, and the admin API under `/api/v1`. It translates, and the broker decides.
 
 mod auth;
+mod console;
 mod entities;
 mod error;
 mod extract;
 mod faults;
 mod geo;
 mod guard;
+mod inspect;
 mod limits;
+mod metrics;
+mod send;
 mod tiering;
 
 use std::sync::Arc;
@@ -22,6 +26,7 @@ use utoipa_axum::routes;
 
 pub use extract::Arrival;
 pub use guard::{is_foreign_page, objection};
+pub use send::Unanswered;
 
 use crate::api::{Endpoints, Health, Problem};
 use crate::broker::Broker;
@@ -49,10 +54,12 @@ fn routes() -> OpenApiRouter<App> {
     let api = entities::routes()
         .merge(geo::routes())
         .merge(faults::routes())
-        .merge(tiering::routes())
-        .merge(limits::routes());
+        .merge(limits::routes())
+        .merge(inspect::routes())
+        .merge(tiering::routes());
     OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(health))
+        .routes(routes!(metrics::metrics))
         .merge(auth::routes())
         .nest("/api/v1", api)
 }
@@ -77,6 +84,8 @@ pub fn router(broker: Arc<Broker>, endpoints: Endpoints, allowed_hosts: Vec<Stri
             )
         })
         .layer(axum::middleware::from_fn_with_state(app.clone(), auth::require_manager))
+        .merge(console::routes())
+        .layer(axum::middleware::from_fn_with_state(app.clone(), send::intercept))
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::refuse_other_sites))
         .with_state(app)
 }

@@ -48,7 +48,10 @@ impl Fronts {
             return blob::serve(self.broker.clone(), request.map(axum::body::Body::new), objection).await;
         }
         let Ok(response) = TowerToHyperService::new(self.admin.clone()).call(request).await;
-        Ok(response)
+        match response.extensions().get::<http::Unanswered>() {
+            Some(_) => Err(ErrorKind::ConnectionReset.into()),
+            None => Ok(response),
+        }
     }
 }
 

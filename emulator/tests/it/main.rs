@@ -2,12 +2,14 @@
 
 mod admin_api;
 mod blob_storage;
+mod browsing;
 mod config_files;
 mod faults;
 mod geo_control;
 mod geo_examples;
 mod geo_policies;
 mod hostile_peers;
+mod http_send;
 mod layers;
 mod links;
 mod namespaces;

@@ -1,16 +1,20 @@
 //! Telling a processor's blobs from others, for the journal and for aiming faults.
 
+use std::sync::Arc;
+
 use super::account::{Account, BlobName};
 use crate::api::{JournalEvent, OwnerChange, StoredCheckpoint, Subject};
+use crate::broker::namespace::Namespace;
 use crate::model::blob::Metadata;
 use crate::model::blob::layout::{self, Mark, Role, StoreName};
 use crate::model::names::printable;
+use crate::model::refusal::Refusal;
 
 /// The journal's memory is bounded by its number of entries, so an entry's size must be too.
 const MAX_KEYS: usize = 16;
 
 /// The partition that a blob speaks of.
-pub(super) struct Topic {
+pub(in crate::broker) struct Topic {
     pub hub: String,
     pub group: String,
     pub partition: Option<u32>,
@@ -24,8 +28,7 @@ impl Account {
         let state = self.served.state.read();
         let known = name.readings().find_map(|(hub, group)| {
             let hub = &state.hubs.get(&hub.to_ascii_lowercase())?.record;
-            let mut groups =
-                hub.groups.iter().map(String::as_str).chain([crate::model::names::DEFAULT_GROUP]);
+            let mut groups = hub.groups.iter().map(String::as_str);
             Some((hub.name.as_str(), groups.find(|known| known.eq_ignore_ascii_case(group)).unwrap_or(group)))
         });
         let (hub, group) = known.or_else(|| name.readings().next())?;
@@ -83,5 +86,56 @@ impl Topic {
             owner: owner.map(printable),
             previous: previous.map(printable),
         })))
+    }
+}
+
+/// What one of a processor's blobs says.
+pub(in crate::broker) enum Kept {
+    Owner(Option<String>),
+    Checkpoint(Box<StoredCheckpoint>),
+}
+
+impl Namespace {
+    /// The ownership and checkpoint blobs of its account, in the order in which they were last written.
+    pub(in crate::broker) fn processor_blobs(self: &Arc<Self>) -> Result<Vec<(Topic, Kept)>, Refusal> {
+        let (account, mut found) = (self.account(self), Vec::new());
+        let listed = account.open(|open| {
+            for (container, stored) in open.stored.containers() {
+                let blobs = stored
+                    .blobs
+                    .iter()
+                    .filter(|(name, blob)| !blob.metadata.is_empty() && StoreName::parse(name).is_some());
+                found.extend(blobs.map(|(name, blob)| {
+                    (
+                        blob.version.map(|version| version.etag),
+                        container.clone(),
+                        name.clone(),
+                        blob.metadata.clone(),
+                    )
+                }));
+            }
+            Ok(())
+        });
+        listed.map_err(|why| Refusal::Internal(why.to_string()))?;
+        found.sort_unstable_by_key(|(etag, ..)| *etag);
+        let read = found.iter().filter_map(|(_, container, blob, metadata)| {
+            let topic = account.topic(blob)?;
+            let kept = match topic.role {
+                Role::Ownership => Kept::Owner(layout::owner(metadata).map(printable)),
+                Role::Checkpoint => {
+                    Kept::Checkpoint(Box::new(topic.checkpoint(BlobName { container, blob }, metadata)?))
+                }
+            };
+            Some((topic, kept))
+        });
+        Ok(read.collect())
+    }
+
+    pub fn checkpoints(self: &Arc<Self>) -> Result<Vec<StoredCheckpoint>, Refusal> {
+        let checkpoints = self.processor_blobs()?.into_iter().filter_map(|(_, kept)| match kept {
+            Kept::Checkpoint(checkpoint) => Some(*checkpoint),
+            Kept::Owner(_) => None,
+        });
+        Ok(checkpoints.collect())
     }
 }

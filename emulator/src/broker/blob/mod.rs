@@ -7,7 +7,7 @@ mod account;
 mod checkpoints;
 mod stored;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 
 pub use access::BlobCredential;
 pub use account::{Account, BlobName, BlobView, Content, Upload};
+
+pub(super) use checkpoints::Kept;
 
 use super::faults::Blow;
 use super::namespace::{Namespace, NamespaceRecord};
@@ -112,7 +114,8 @@ impl Broker {
     }
 
     pub(super) fn erase_unused_blob_accounts(&self, directory: &Directory) -> Result<(), Refusal> {
-        let used: Vec<u64> = directory.namespaces.values().map(|namespace| namespace.account_id()).collect();
+        let used: BTreeSet<u64> =
+            directory.namespaces.values().map(|namespace| namespace.account_id()).collect();
         for (_, slot) in self.shared.blob_accounts.0.lock().extract_if(.., |id, _| !used.contains(id)) {
             *slot.lock() = Slot::Deleted;
         }
