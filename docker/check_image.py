@@ -12,6 +12,7 @@ import re
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
@@ -47,6 +48,11 @@ class Image:
         installed = root / instruction("COPY").split()[-1].lstrip("/")
         installed.parent.mkdir(parents=True)
         shutil.copy(binary, installed)
+        # An engine gives every container these, whatever its image holds.
+        (root / "dev").mkdir()
+        for name in ["null", "random", "urandom"]:
+            os.mknod(root / "dev" / name, stat.S_IFCHR, os.stat(f"/dev/{name}").st_rdev)
+            (root / "dev" / name).chmod(0o666)
 
     def run(self, words: list[str], variables: dict[str, str]) -> subprocess.Popen[str]:
         user, group = instruction("USER").split(":")
@@ -109,7 +115,6 @@ runpy.run_path({str(HERE / "failover/app.py")!r}, run_name="__main__")"""
 
 def main(image: Image) -> None:
     size = sum(file.stat().st_size for file in image.root.rglob("*") if file.is_file())
-    check(size < 30e6, f"the image's files take {size / 1e6:.1f} MB")
     check(not image.is_healthy({}), "the health check fails before it starts")
 
     config = image.root / CONFIG
@@ -139,6 +144,7 @@ def main(image: Image) -> None:
     check(
         refused.returncode == 1 and "/locked" in said, f"it stops without a place to write: {said}"
     )
+    check(size < 30e6, f"the image's files take {size / 1e6:.1f} MB, of at most 30")
 
 
 if __name__ == "__main__":

@@ -38,6 +38,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: docker build --file docker/Dockerfile --tag hubsim .
+      - name: The image is under 30 MB
+        run: test "$(docker image inspect --format '{{.Size}}' hubsim)" -lt 30000000
       - run: docker compose --file docker/failover/compose.yaml run --rm app
       - run: cargo test --locked --package hubsim-testcontainers
         env:
