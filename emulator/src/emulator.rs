@@ -154,6 +154,10 @@ impl Builder {
         warnings.extend(self.exposure_warning());
         self.settings.keys.check().map_err(StartError::Invalid)?;
         let own_tls = Tls::own(&self.tls).map_err(StartError::Invalid)?;
+        let kafka_advertised = self.kafka_advertised.as_deref().map(str::parse).transpose();
+        let kafka_advertised = kafka_advertised.map_err(|why| {
+            StartError::Invalid(format!("the address to advertise to Kafka clients: {why}"))
+        })?;
         let sockets = Sockets::bind(self, &mut warnings).map_err(StartError::Unavailable)?;
         let mut endpoints = sockets
             .endpoints(&self.settings.keys)
@@ -167,7 +171,13 @@ impl Builder {
         let tls = tls.map_err(StartError::Unavailable)?;
         endpoints.ca_file = tls.ca_file().map(Into::into);
         let admin = http::router(broker.clone(), endpoints.clone(), self.allowed_hosts.clone());
-        let _ = server.fronts.set(Fronts { broker, admin, tls, allowed_hosts: self.allowed_hosts.clone() });
+        let _ = server.fronts.set(Fronts {
+            broker,
+            admin,
+            tls,
+            allowed_hosts: self.allowed_hosts.clone(),
+            kafka_advertised,
+        });
         Ok(Started { endpoints, data, temporary: self.settings.store.directory.is_none(), warnings })
     }
 }

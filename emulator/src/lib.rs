@@ -20,6 +20,7 @@ mod codec;
 mod config;
 mod emulator;
 mod http;
+mod kafka;
 mod listen;
 mod model;
 mod store;

@@ -56,6 +56,12 @@ pub struct Args {
     /// For the Blob endpoint, where processors keep checkpoints [default: 10000]
     #[arg(long, env = "HUBSIM_BLOB_PORT", value_name = "PORT")]
     blob_port: Option<Port>,
+    /// For Kafka clients, with or without TLS [default: 9092]
+    #[arg(long, env = "HUBSIM_KAFKA_PORT", value_name = "PORT")]
+    kafka_port: Option<Port>,
+    /// Where Kafka clients are told to find the broker [default: the Endpoint in their password]
+    #[arg(long, env = "HUBSIM_KAFKA_ADVERTISE", value_name = "HOST[:PORT]")]
+    kafka_advertise: Option<String>,
     /// Pick a free port for each listener that has no flag of its own
     #[arg(long, env = "HUBSIM_PORTS", value_name = "auto", value_parser = ["auto"], hide_possible_values = true)]
     ports: Option<String>,
@@ -129,6 +135,7 @@ impl Args {
             (Listener::Amqps, self.amqps_port),
             (Listener::Http, self.http_port),
             (Listener::Blob, self.blob_port),
+            (Listener::Kafka, self.kafka_port),
         ] {
             builder = with(builder, port, |builder, port| builder.port(listener, port));
         }
@@ -138,6 +145,7 @@ impl Args {
         builder = with(builder, self.fsync, Builder::fsync);
         builder = with(builder, Some(&self.regions).filter(|regions| !regions.is_empty()), Builder::regions);
         builder = with(builder, self.partition_hash, Builder::partition_hash);
+        builder = with(builder, &self.kafka_advertise, Builder::kafka_advertise);
         builder = with(builder, self.bind, Builder::bind);
         builder = self.tiering.apply(builder)?;
         self.security.apply(with(builder, &self.allow_host, Builder::allow_host))
@@ -207,6 +215,7 @@ async fn summary(emulator: &Emulator, config: Option<&Path>) -> Result<String, F
         ),
         ("Admin", emulator.endpoints().http.clone()),
     ];
+    lines.extend(emulator.endpoints().kafka.clone().map(|kafka| ("Kafka", kafka)));
     if let Some(amqps) = &emulator.endpoints().amqps {
         let trust =
             emulator.endpoints().ca_file.as_ref().map(|file| format!(", trusting {}", file.display()));

@@ -7,6 +7,7 @@ use super::address::Node;
 use super::frame::{self, TRANSFER_HEAD_BYTES, transfer_head};
 use super::session::{Wire, remaining};
 use crate::broker::{Event, Reader};
+use crate::codec::kafka::Translator;
 use crate::codec::message::write_event;
 
 pub enum Origin {
@@ -40,6 +41,7 @@ pub struct Outgoing {
     pub origin: Origin,
     credit: Credit,
     draining: bool,
+    translator: Translator,
 }
 
 impl Credit {
@@ -83,8 +85,8 @@ impl Credit {
     }
 }
 
-fn write_delivery(out: &mut Vec<u8>, event: &Event<'_>) {
-    write_event(out, event.record.message(event.index).unwrap_or_default(), event);
+fn write_delivery(out: &mut Vec<u8>, event: &Event<'_>, translator: &mut Translator) {
+    write_event(out, translator.message(event.record, event.index), event);
 }
 
 impl Outgoing {
@@ -93,6 +95,7 @@ impl Outgoing {
             origin,
             credit: Credit { handle, delivery_count: 0, left: 0, unfinished: None },
             draining: false,
+            translator: Translator::default(),
         }
     }
 
@@ -138,7 +141,7 @@ impl Outgoing {
         while !exhausted && credit.can_start(out, wire, room) {
             exhausted = match &mut self.origin {
                 Origin::Partition(reader) => !reader.deliver(|event| {
-                    credit.send(out, wire, room, |out| write_delivery(out, &event));
+                    credit.send(out, wire, room, |out| write_delivery(out, &event, &mut self.translator));
                     if credit.can_start(out, wire, room) {
                         ControlFlow::Continue(())
                     } else {

@@ -23,6 +23,8 @@ pub struct Endpoints {
     pub blob: Option<String>,
     /// AMQP over TLS or a secure WebSocket, as `host:port`. Every other port takes those too.
     pub amqps: Option<String>,
+    /// Kafka's bootstrap server, as `host:port`. Every other port takes Kafka too.
+    pub kafka: Option<String>,
     /// The PEM file that clients must trust for TLS, unless the certificate is your own.
     #[schema(value_type = Option<String>)]
     pub ca_file: Option<PathBuf>,

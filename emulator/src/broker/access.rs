@@ -235,6 +235,27 @@ impl Client {
         namespace.admit_connection(self.id).map(|()| permit)
     }
 
+    /// For what belongs to no hub, such as a Kafka group: `right` over any part of the namespace will do.
+    pub(super) fn authorize_anywhere(
+        &self,
+        namespace: &Arc<Namespace>,
+        right: Option<Right>,
+    ) -> Result<(), Refusal> {
+        let until =
+            self.pass.as_ref().and_then(|pass| pass.lock().grants.last_expiry(namespace.name(), right));
+        match until {
+            Some(until) if until > real_now() => namespace.admit_connection(self.id),
+            _ => self.authorize(namespace, "", right, &Subject::default()).map(drop),
+        }
+    }
+
+    /// How much longer its credentials are good, if they are checked and will ever lapse.
+    pub fn credentials_last(&mut self) -> Option<Duration> {
+        let namespace = self.namespace();
+        let until = self.pass.as_ref()?.lock().grants.last_expiry(namespace.name(), None)?;
+        (until < Timestamp::MAX).then(|| until.since(real_now()))
+    }
+
     /// Has the link ended once its permit runs out.
     pub(super) fn bind(&self, permit: Option<Permit>, link: &Arc<LinkSignal>) {
         if let Some((pass, permit)) = self.pass.as_ref().zip(permit) {

@@ -63,6 +63,7 @@ impl Namespace {
             secondary.edit_hub(&mut copy, key, |record| {
                 record.partitions = record.partitions.max(wanted.partitions);
                 (record.retention, record.groups) = (wanted.retention, wanted.groups.clone());
+                record.topic.clone_from(&wanted.topic);
                 Ok(())
             })?;
         }

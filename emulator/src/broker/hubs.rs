@@ -11,14 +11,15 @@ use super::meters::Flow;
 use super::namespace::{Namespace, State};
 use super::partition::{Partition, event_range};
 use crate::api::{HubChange, HubInfo, JournalEvent, NewHub, PartitionInfo, RemovalCause};
+use crate::model::kafka::topic::TopicSettings;
 use crate::model::names::{self, DEFAULT_GROUP, DEFAULT_PARTITIONS, Kind, printable};
 use crate::model::position::{Boundary, Incarnation, PartitionKey};
 use crate::model::refusal::{Refusal, listing};
 use crate::model::resume::OffsetForm;
 use crate::model::time::Timestamp;
-use crate::store::{Change, Log, Store, StoreError};
+use crate::store::{Change, Log, Protocol, Store, StoreError};
 
-const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
+pub(super) const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
 /// Far above any tier of Azure's. They only keep `--auto-create` from filling the memory.
 const MAX_HUBS: usize = 10_000;
 const MAX_GROUPS: usize = 10_000;
@@ -32,6 +33,8 @@ pub(super) struct HubRecord {
     pub retention: Duration,
     /// `$Default` first.
     pub groups: Vec<String>,
+    #[serde(default)]
+    pub topic: TopicSettings,
 }
 
 impl HubRecord {
@@ -68,7 +71,7 @@ impl HubRecord {
         Ok(())
     }
 
-    fn apply(&mut self, change: &HubChange) -> Result<(), Refusal> {
+    pub fn apply(&mut self, change: &HubChange) -> Result<(), Refusal> {
         if let Some(count) = change.partitions {
             names::check_partition_count(count)?;
             if count < self.partitions {
@@ -230,7 +233,10 @@ impl Namespace {
     }
 
     /// Changes hubs or groups, and keeps the passive side of an alias alike.
-    fn change_entities(&self, work: impl FnOnce(&mut State) -> Result<(), Refusal>) -> Result<(), Refusal> {
+    pub(super) fn change_entities(
+        &self,
+        work: impl FnOnce(&mut State) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
         let mut state = self.state.write();
         state.require_active()?;
         work(&mut state)?;
@@ -259,6 +265,7 @@ impl Namespace {
                 .quotas()
                 .map_or(DEFAULT_RETENTION, |quotas| quotas.retention.min(DEFAULT_RETENTION)),
             groups: vec![DEFAULT_GROUP.into()],
+            topic: TopicSettings::default(),
         };
         record.apply(&HubChange {
             partitions: new.partitions.or(Some(DEFAULT_PARTITIONS)),
@@ -315,7 +322,8 @@ impl Namespace {
         for partition in &hub.partitions {
             partition.lock().end_readers(|reader| {
                 let path = || format!("{}/ConsumerGroups/{}", record.name, reader.group);
-                record.group(&reader.group).is_none().then(|| deleted(self.name(), &path()))
+                (reader.protocol == Protocol::Amqp && record.group(&reader.group).is_none())
+                    .then(|| deleted(self.name(), &path()))
             });
         }
         if let Some(hub) = state.hubs.get_mut(&names::key(name)) {
@@ -410,7 +418,9 @@ impl Namespace {
     }
 
     pub(super) fn expire(&self, hub: &Hub, log: &mut Log) -> Result<(), Refusal> {
-        if let Some(moved) = log.expire(self.now().minus(hub.record.retention))? {
+        if !hub.record.topic.never_expires()
+            && let Some(moved) = log.expire(self.now().minus(hub.record.retention))?
+        {
             self.record_removal(hub, log, moved, RemovalCause::Retention);
         }
         Ok(())

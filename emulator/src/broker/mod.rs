@@ -17,6 +17,7 @@ mod faults;
 mod geo;
 mod hubs;
 mod journal;
+pub mod kafka;
 mod limits;
 mod meters;
 mod namespace;
@@ -47,7 +48,7 @@ pub use setup::NamespaceSetup;
 pub use signal::{Hangup, Line};
 pub use tiering::TierSetup;
 
-pub use crate::store::{Batch, Options as StoreOptions, Span};
+pub use crate::store::{Batch, Header, Options as StoreOptions, Protocol, Record, Span};
 
 use crate::model::hash::PartitionHash;
 use crate::model::keys::Keys;

@@ -15,6 +15,7 @@ use super::failover::Phase;
 use super::faults::Faults;
 use super::hubs::{Hub, HubRecord};
 use super::journal::Journal;
+use super::kafka::Coordinator;
 use super::limits::Meter;
 use super::meters::Refusals;
 use super::partition::Partition;
@@ -113,6 +114,7 @@ pub struct Namespace {
     pub(super) faults: Faults,
     pub(super) refusals: Refusals,
     pub(super) meter: Meter,
+    pub(super) kafka: Coordinator,
     pub(super) callers: Mutex<BTreeMap<u64, Caller>>,
     pub(super) senders: Mutex<BTreeMap<u64, SenderSlot>>,
     /// The lag cannot reach its limit before this time, so sends until then need not work it out.
@@ -140,6 +142,7 @@ impl Namespace {
         for (_, hub) in shared.store.catalogue.scan::<HubRecord>(&HubRecord::prefix(&record.name))? {
             hubs.insert(names::key(&hub.name), Hub::open(&shared.store, hub)?);
         }
+        let kafka = Coordinator::load(&shared.store, &record.name, &hubs)?;
         let clock = Clock::default();
         clock.set_ahead(record.clock_ahead);
         Ok(Arc::new(Self {
@@ -157,6 +160,7 @@ impl Namespace {
             faults: Faults::default(),
             refusals: Refusals::default(),
             meter: Meter::default(),
+            kafka,
             callers: Mutex::default(),
             senders: Mutex::default(),
             lag_safe_until: AtomicI64::new(i64::MIN),
@@ -216,8 +220,8 @@ impl Namespace {
 
     pub(super) fn tick(&self) -> Result<(), Refusal> {
         self.faults.end_silences();
+        let mut expired = self.tick_kafka();
         let state = self.state.read();
-        let mut expired = Ok(());
         for hub in state.hubs.values() {
             for partition in &hub.partitions {
                 expired = expired.and(self.expire(hub, &mut partition.lock().log));
@@ -240,6 +244,7 @@ impl Namespace {
         let mut state = self.state.write();
         let mut change = Change::default();
         change.remove(state.record.key());
+        Coordinator::plan_delete(&self.shared.store, &self.name, &mut change)?;
         state.hubs.values().for_each(|hub| hub.plan_delete(self, &mut change));
         self.shared.store.catalogue.commit(change)?;
         state.deleted = true;

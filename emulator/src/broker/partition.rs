@@ -15,7 +15,7 @@ use crate::model::refusal::Refusal;
 use crate::model::replication::LogView;
 use crate::model::segments::SegmentHistory;
 use crate::model::time::Timestamp;
-use crate::store::Log;
+use crate::store::{Log, Protocol};
 
 pub struct Partition {
     key: PartitionKey,
@@ -30,6 +30,7 @@ pub struct PartitionState {
 
 pub struct ReaderSlot {
     pub id: u64,
+    pub protocol: Protocol,
     pub group: String,
     pub claim: Claim,
     pub library: Option<String>,
@@ -38,6 +39,11 @@ pub struct ReaderSlot {
 }
 
 impl ReaderSlot {
+    /// Kafka's groups have nothing to do with AMQP's, even where they share a name.
+    pub fn is_in(&self, group: &str) -> bool {
+        self.protocol == Protocol::Amqp && self.group == group
+    }
+
     pub fn info(&self) -> ReaderInfo {
         ReaderInfo {
             reader: self.id,

@@ -27,7 +27,7 @@ use crate::model::readers::{Claim, OwnerLevel};
 use crate::model::refusal::{Refusal, listing};
 use crate::model::resume::{OffsetForm, Resolver, Start};
 use crate::model::time::Timestamp;
-use crate::store::{Log, ReadPlace, Record, Records, StoreError};
+use crate::store::{Log, Protocol, ReadPlace, Record, Records, StoreError};
 
 /// How often a reader looks again while events exist that a delayed secondary has yet to copy.
 const REPLICATION_POLL: Duration = Duration::from_millis(20);
@@ -169,17 +169,18 @@ impl Client {
             &partition
                 .readers
                 .iter()
-                .filter(|other| other.group == group)
+                .filter(|other| other.is_in(group))
                 .map(|other| &other.claim)
                 .collect::<Vec<_>>(),
         )?;
-        partition.end_readers(|other| claim.displaces(&other.claim).filter(|_| other.group == group));
+        partition.end_readers(|other| claim.displaces(&other.claim).filter(|_| other.is_in(group)));
         let (id, signal, progress) =
             (namespace.shared.next_id(), LinkSignal::new(&self.line), Arc::new(AtomicU64::new(next.0)));
         self.bind(permit, &signal);
         let library = self.greeting.library.clone();
         partition.readers.push(ReaderSlot {
             id,
+            protocol: Protocol::Amqp,
             group: group.into(),
             claim,
             library: library.clone(),

@@ -15,6 +15,7 @@ use super::namespace::{Namespace, State};
 use super::partition::event_range;
 use super::signal::{Hangup, LinkSignal};
 use crate::api::{JournalEvent, Operation, Subject};
+use crate::model::kafka::producers::Placed;
 use crate::model::keys::Right;
 use crate::model::names::{printable, quoted};
 use crate::model::position::Incarnation;
@@ -73,6 +74,7 @@ pub struct Sender {
     subject: Subject,
     partition: Option<u32>,
     max_bytes: usize,
+    placed: Placed,
     producer: Option<ProducerStamp>,
     signal: Arc<LinkSignal>,
 }
@@ -162,7 +164,18 @@ impl Client {
         let slot = SenderSlot { hub: hub.record.incarnation, partition, producer, signal: signal.clone() };
         namespace.senders.lock().insert(id, slot);
         let (namespace, hub, subject) = (namespace.clone(), HubHandle::of(hub), subject.clone());
-        Ok(Sender { id, namespace, hub, publisher, subject, partition, producer, max_bytes, signal })
+        Ok(Sender {
+            id,
+            namespace,
+            hub,
+            publisher,
+            subject,
+            partition,
+            producer,
+            max_bytes,
+            placed: Placed::default(),
+            signal,
+        })
     }
 }
 
@@ -174,6 +187,11 @@ impl Sender {
     /// For an idempotent producer: its id, its epoch, and the last number that it had published on attaching.
     pub fn producer(&self) -> Option<ProducerStamp> {
         self.producer
+    }
+
+    /// Where the last Kafka batch that it took is, whether that was stored then or before.
+    pub fn placed(&self) -> Placed {
+        self.placed
     }
 
     /// Why the link must be detached, if it must.
@@ -234,10 +252,8 @@ impl Sender {
         namespace.meter_send(&batch)?;
 
         let mut partition = hub.partitions[index as usize].lock();
-        let check = if batch.protocol == Protocol::Amqp { Producers::check_serial } else { Producers::check };
-        if let Some(producer) = batch.producer
-            && check(partition.log.producers(), producer, batch.count)? == Novelty::AlreadyStored
-        {
+        if let Some(placed) = already_stored(partition.log.producers(), &batch)? {
+            self.placed = placed;
             // The first attempt may itself still be waiting for a secondary.
             return Ok(if commit == Commit::WhenResumed {
                 later(namespace.clone().resumed().map(Ok))
@@ -246,6 +262,7 @@ impl Sender {
             });
         }
         let (header, synced) = partition.log.append(&batch, namespace.now())?;
+        self.placed = header.first.into();
         partition.wake_readers();
         hub.incoming.count(header.events(), batch.bytes.len() as u64);
         let (segment, numbers) = (header.first.segment, header.first.sequence..header.end_sequence());
@@ -291,6 +308,17 @@ impl Sender {
             }
             Ok(())
         }))
+    }
+}
+
+/// For a resend: where the first attempt is. Only Kafka remembers that, and only Kafka tells it.
+fn already_stored(producers: &Producers, batch: &Batch<'_>) -> Result<Option<Placed>, Refusal> {
+    match (batch.producer, batch.protocol) {
+        (None, _) => Ok(None),
+        (Some(stamp), Protocol::Kafka) => producers.kafka.check(stamp, batch.count),
+        (Some(stamp), Protocol::Amqp) => {
+            Ok((producers.check_serial(stamp, batch.count)? == Novelty::AlreadyStored).then(Placed::default))
+        }
     }
 }
 

@@ -29,6 +29,7 @@ pub struct Line {
     wake: Notify,
     hangup: Mutex<Option<Hangup>>,
     hung_up: AtomicBool,
+    hanging_up: Notify,
     link_ended: AtomicBool,
     stalled_until: Mutex<Option<Instant>>,
 }
@@ -42,7 +43,13 @@ impl Line {
     pub(super) fn hang_up(&self, how: Hangup) {
         *self.hangup.lock() = Some(how);
         self.hung_up.store(true, Ordering::Release);
+        self.hanging_up.notify_one();
         self.wake.notify_one();
+    }
+
+    /// Resolves once the connection must end. It takes nothing from whoever waits in [`Self::woken`].
+    pub async fn hung_up(&self) {
+        self.hanging_up.notified().await;
     }
 
     pub fn hangup(&self) -> Option<Hangup> {

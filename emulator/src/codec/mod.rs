@@ -5,6 +5,7 @@
 
 pub mod compose;
 pub mod encode;
+pub mod kafka;
 pub mod message;
 pub mod show;
 pub mod value;

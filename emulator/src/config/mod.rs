@@ -35,6 +35,7 @@ pub struct Builder {
     pub(crate) standard_ports: bool,
     pub(crate) allowed_hosts: Vec<String>,
     pub(crate) tls: TlsSettings,
+    pub(crate) kafka_advertised: Option<String>,
     pub(crate) threads: usize,
     pub(crate) has_file: bool,
     pub(crate) warnings: Vec<String>,
@@ -51,6 +52,7 @@ impl Builder {
             standard_ports: false,
             allowed_hosts: Vec::new(),
             tls: TlsSettings::default(),
+            kafka_advertised: None,
             threads: 2,
             has_file: false,
             warnings: Vec::new(),
@@ -93,6 +95,12 @@ impl Builder {
     /// Sets a geo-replication policy of the default namespace.
     pub fn policy(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.namespaces[0].policies.insert(name.into(), value.into());
+        self
+    }
+
+    /// Tells Kafka clients to find the broker at this `HOST` or `HOST:PORT`, whatever they first dialled.
+    pub fn kafka_advertise(mut self, address: impl Into<String>) -> Self {
+        self.kafka_advertised = Some(address.into());
         self
     }
 

@@ -15,10 +15,12 @@ pub enum Listener {
     Http,
     /// Blob Storage, for checkpoints.
     Blob,
+    /// Kafka, with or without TLS. Every other port answers Kafka too.
+    Kafka,
 }
 
 impl Listener {
-    pub(crate) const ALL: &[Self] = &[Self::Amqp, Self::Amqps, Self::Http, Self::Blob];
+    pub(crate) const ALL: &[Self] = &[Self::Amqp, Self::Amqps, Self::Http, Self::Blob, Self::Kafka];
 
     /// Its word in flags and in the config file, and its well-known port.
     pub(crate) fn name_and_port(self) -> (&'static str, u16) {
@@ -27,6 +29,7 @@ impl Listener {
             Self::Amqps => ("amqps", 5671),
             Self::Http => ("http", 5300),
             Self::Blob => ("blob", 10000),
+            Self::Kafka => ("kafka", 9092),
         }
     }
 

@@ -20,6 +20,7 @@ use crate::api::{
 };
 use crate::broker::{Browsed, Greeting, Namespace, Route, SenderRequest, Sighting, Span};
 use crate::codec::compose::Draft;
+use crate::codec::kafka::Translator;
 use crate::codec::show;
 use crate::model::refusal::Refusal;
 use crate::timeline::{Severity, Timeline};
@@ -57,21 +58,18 @@ async fn list_events(
 ) -> Answer<EventPage> {
     let search = query.search.as_ref().map(|text| text.to_ascii_lowercase());
     let finder = search.as_ref().map(Finder::new);
-    let mut lowered = Vec::new();
+    let (mut lowered, mut searched, mut shown) = (Vec::new(), Translator::default(), Translator::default());
     let wanted = |event: &Sighting| {
         finder.as_ref().is_none_or(|finder| {
-            [event.record.message(event.index).unwrap_or_default(), event.record.key()].into_iter().any(
-                |bytes| {
-                    bytes.clone_into(&mut lowered);
-                    lowered.make_ascii_lowercase();
-                    finder.find(&lowered).is_some()
-                },
-            )
+            [searched.message(event.record, event.index), event.record.key()].into_iter().any(|bytes| {
+                bytes.clone_into(&mut lowered);
+                lowered.make_ascii_lowercase();
+                finder.find(&lowered).is_some()
+            })
         })
     };
-    let view = |event: Sighting, offset| {
-        show::view(&event, offset, event.record.message(event.index).unwrap_or_default(), false)
-    };
+    let view =
+        |event: Sighting, offset| show::view(&event, offset, shown.message(event.record, event.index), false);
     let Browsed { events, examined, next } = namespace.browse(&hub, &query, wanted, view).await?;
     Ok(Json(EventPage { events, examined, next }))
 }
@@ -82,7 +80,7 @@ async fn with_event<T>(
     read: fn(&Sighting, String, &[u8]) -> T,
 ) -> Result<T, ApiError> {
     let look = move |event: Sighting, offset| {
-        read(&event, offset, event.record.message(event.index).unwrap_or_default())
+        read(&event, offset, Translator::default().message(event.record, event.index))
     };
     let found = namespace.event(&hub, partition, sequence, look).await?;
     let why = format!("partition {partition} holds no event with the sequence number {sequence}");

@@ -127,6 +127,7 @@ impl Sockets {
             amqp,
             blob,
             amqps: self.authority(Listener::Amqps, "localhost"),
+            kafka: self.authority(Listener::Kafka, "localhost"),
             ca_file: None,
         })
     }

@@ -28,7 +28,8 @@ pub use bind::{Door, Sockets};
 pub use tls::Tls;
 
 use crate::broker::{Broker, Greeting};
-use crate::{amqp, blob, http};
+use crate::model::kafka::address::Advertised;
+use crate::{amqp, blob, http, kafka};
 
 /// How long a new connection may stay silent, and an HTTP one may take over a request's head.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,6 +39,7 @@ pub struct Fronts {
     pub admin: axum::Router,
     pub tls: Tls,
     pub allowed_hosts: Vec<String>,
+    pub kafka_advertised: Option<Advertised>,
 }
 
 impl Fronts {
@@ -134,6 +136,8 @@ impl Server {
     ) {
         let served = match first {
             byte if speaks_http(byte) => return self.serve_http(stream, door).await,
+            // Boxed, so that other connections do not carry room for it.
+            byte if speaks_kafka(byte, &door) => Box::pin(self.serve_kafka(&mut stream, &door, host)).await,
             _ => self.serve_amqp(&mut stream, &door, host).await,
         };
         if served.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset) {
@@ -154,6 +158,23 @@ impl Server {
             ..Greeting::default()
         });
         amqp::serve(stream, client, &self.stop).await
+    }
+
+    async fn serve_kafka(
+        &self,
+        stream: &mut impl Transport,
+        door: &Door,
+        host: Option<String>,
+    ) -> io::Result<()> {
+        let Some(fronts) = self.stop.run_until_cancelled(self.fronts.wait()).await else { return Ok(()) };
+        let (local, peer) = (stream.socket().local_addr()?, stream.socket().peer_addr()?);
+        let arrival = kafka::Arrival { local, peer, advertised: fronts.kafka_advertised.clone() };
+        let client = fronts.broker.connect(Greeting {
+            port_namespace: door.namespace.clone(),
+            host,
+            ..Greeting::default()
+        });
+        kafka::serve(stream, client, arrival, &self.stop).await
     }
 
     fn upgrade_to_amqp(
@@ -206,6 +227,12 @@ impl Server {
             .run_until_cancelled(http.serve_connection(TokioIo::new(stream), service).with_upgrades())
             .await;
     }
+}
+
+/// A Kafka connection starts with the four-byte length of a short request. At Kafka's own port, whatever no
+/// other front knows is for Kafka to refuse.
+fn speaks_kafka(first_byte: u8, door: &Door) -> bool {
+    first_byte == 0 || (door.listener == crate::Listener::Kafka && first_byte != b'A')
 }
 
 /// No HTTP method starts with the `A` of `AMQP`.

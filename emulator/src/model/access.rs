@@ -140,6 +140,15 @@ impl Grants {
         Ok(())
     }
 
+    /// When the last of them lapses, of those that are good in `namespace` and give `right` over anything.
+    pub fn last_expiry(&self, namespace: &str, right: Option<Right>) -> Option<Timestamp> {
+        let fits = |grant: &Grant| {
+            grant.namespace.as_deref().is_none_or(|only| only == namespace)
+                && right.is_none_or(|right| grant.rights.allow(right))
+        };
+        self.0.iter().filter(|(grant, _)| fits(grant)).map(|(_, until)| *until).max()
+    }
+
     /// Until when the need is met.
     pub fn permit(&self, need: &Need, now: Timestamp) -> Result<Timestamp, Refusal> {
         let until = self.0.iter().filter(|(grant, _)| grant.meets(need)).map(|(_, until)| *until).max();

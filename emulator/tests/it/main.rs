@@ -10,6 +10,7 @@ mod geo_examples;
 mod geo_policies;
 mod hostile_peers;
 mod http_send;
+mod kafka_wire;
 mod layers;
 mod links;
 mod namespaces;

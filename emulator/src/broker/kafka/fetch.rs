@@ -1,0 +1,383 @@
+//! Fetching. A run of fetches that follow on from each other counts as one reader, in the journal and elsewhere.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::{KafkaClient, TopicPartition};
+use crate::api::{Attachment, JournalEvent, Operation, Subject};
+use crate::broker::client::Client;
+use crate::broker::faults::Blow;
+use crate::broker::hubs::HubHandle;
+use crate::broker::journal::OpenRange;
+use crate::broker::namespace::{Namespace, State};
+use crate::broker::partition::{ReaderSlot, event_range};
+use crate::broker::signal::LinkSignal;
+use crate::broker::tiering::RemoteWait;
+use crate::model::kafka::Denial;
+use crate::model::kafka::offsets::{check_leader_epoch, end_of_epoch};
+use crate::model::kafka::producers::Aborted;
+use crate::model::keys::Right;
+use crate::model::position::{PartitionKey, Segment, SequenceNumber};
+use crate::model::readers::Claim;
+use crate::model::refusal::Refusal;
+use crate::model::time::Timestamp;
+use crate::store::{Log, Protocol, ReadPlace, Record, Records};
+
+/// A client leaves a partition out of its fetches while it has events of it in hand, so absence says little.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
+/// How often to look again for events that nothing will announce, such as those a secondary has yet to copy.
+const POLL: Duration = Duration::from_millis(20);
+/// A fetch of committed events covers at most this many offsets, so that it needs the indexes of few chunks.
+const ABORTS_AHEAD: u64 = 100_000;
+
+pub struct Wanted<'a> {
+    pub from: TopicPartition<'a>,
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub committed_only: bool,
+}
+
+#[derive(Default)]
+pub struct Fetched {
+    pub log_start: u64,
+    pub high_watermark: u64,
+    pub last_stable: u64,
+    /// Those that reach into what was handed over.
+    pub aborted: Vec<Aborted>,
+    /// Where the next fetch should start.
+    pub next: i64,
+    /// When to look again, even if nothing wakes the connection.
+    pub resume_at: Option<Instant>,
+    /// Whether throughput units are what holds the events back.
+    pub throttled: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Position {
+    Earliest,
+    Latest,
+    /// The last event, which has the highest timestamp.
+    Newest,
+    From(Timestamp),
+}
+
+pub(super) struct Fetcher {
+    id: u64,
+    namespace: Arc<Namespace>,
+    hub: HubHandle,
+    key: PartitionKey,
+    subject: Subject,
+    signal: Arc<LinkSignal>,
+    next: SequenceNumber,
+    progress: Arc<AtomicU64>,
+    records: Records,
+    place: Option<ReadPlace>,
+    remote: RemoteWait,
+    delivered: OpenRange,
+    faults_seen: u64,
+    delayed_until: Option<Instant>,
+    used_at: Instant,
+}
+
+/// How far a reader of everything may go, and how far one of committed events.
+fn ends(
+    namespace: &Namespace,
+    state: &State,
+    log: &Log,
+) -> Result<(SequenceNumber, SequenceNumber), Refusal> {
+    let end = namespace.visible_end(state, log)?.sequence;
+    let unstable = log.producers().kafka.first_unstable().unwrap_or(end);
+    Ok((end, unstable.max(log.begin().sequence).min(end)))
+}
+
+fn check_offset(log: &Log, offset: i64) -> Result<SequenceNumber, Denial> {
+    let first = log.begin().sequence.0;
+    let kept = u64::try_from(offset).ok().filter(|offset| *offset >= first);
+    kept.map(SequenceNumber).ok_or(Denial::OffsetOutOfRange { offset, first })
+}
+
+impl Fetcher {
+    fn attach(
+        namespace: &Arc<Namespace>,
+        client: &Client,
+        wanted: &Wanted<'_>,
+        mut subject: Subject,
+    ) -> Result<Self, Denial> {
+        let permit = client.authorize(namespace, wanted.from.topic, Some(Right::Listen), &subject)?;
+        let state = namespace.state.read();
+        let (hub, partition) = wanted.from.find(&state)?;
+        state.phase.require_steady()?;
+        let place = (hub.record.incarnation, wanted.from.index as u32);
+        subject.hub = Some(hub.record.name.clone());
+        subject.group = namespace.kafka.offsets.lock().group_reading(client, &subject, place);
+        subject.filter = Some(format!("kafka offset >= {}", wanted.offset));
+        namespace.suffer_on_line(Operation::Attach, &subject, &client.line)?;
+
+        let mut partition = partition.lock();
+        namespace.expire(hub, &mut partition.log)?;
+        check_leader_epoch(partition.log.history(), wanted.leader_epoch)?;
+        let (key, next) = (partition.log.key(), check_offset(&partition.log, wanted.offset)?);
+        let (id, signal) = (namespace.shared.next_id(), LinkSignal::new(&client.line));
+        client.bind(permit, &signal);
+        let (progress, library) = (Arc::new(AtomicU64::new(next.0)), client.greeting.library.clone());
+        partition.readers.push(ReaderSlot {
+            id,
+            protocol: Protocol::Kafka,
+            group: subject.group.clone().unwrap_or_default(),
+            claim: Claim { identifier: subject.identifier.clone(), level: None },
+            library: library.clone(),
+            signal: signal.clone(),
+            next: progress.clone(),
+        });
+        namespace.record(JournalEvent::Attached(Box::new(Attachment {
+            reader: id,
+            subject: subject.clone(),
+            incarnation: key.hub.0,
+            library,
+            key_name: client.key_name.clone(),
+            owner_level: None,
+            capable: wanted.leader_epoch >= 0,
+            segment: state.geo().segment().0,
+            first_sequence: next.0,
+            assumptions: Vec::new(),
+        })));
+        Ok(Self {
+            id,
+            namespace: namespace.clone(),
+            hub: HubHandle::of(hub),
+            key,
+            subject,
+            signal,
+            next,
+            progress,
+            records: Records::default(),
+            place: None,
+            remote: RemoteWait::default(),
+            delivered: OpenRange::default(),
+            faults_seen: namespace.faults.version(),
+            delayed_until: None,
+            used_at: Instant::now(),
+        })
+    }
+
+    fn fetch(
+        &mut self,
+        wanted: &Wanted<'_>,
+        take: &mut impl FnMut(Record<'_>, bool) -> bool,
+    ) -> Result<Fetched, Denial> {
+        self.used_at = Instant::now();
+        self.signal.take_ready();
+        let namespace = self.namespace.clone();
+        let state = namespace.state.read();
+        // Set before a cut and under the same lock, so nothing beyond one is ever read.
+        if self.signal.line.hangup().is_some() {
+            return Err(Refusal::Disconnected("The connection is ending.".into()).into());
+        }
+        let hub = self.hub.get(&state)?;
+        let partition = &hub.partitions[self.key.index as usize];
+        let (mut fetched, until) = {
+            let log = &partition.lock().log;
+            check_leader_epoch(log.history(), wanted.leader_epoch)?;
+            check_offset(log, wanted.offset)?;
+            let (end, stable) = ends(&namespace, &state, log)?;
+            let fetched = Fetched {
+                log_start: log.begin().sequence.0,
+                high_watermark: end.0,
+                last_stable: stable.0,
+                next: wanted.offset,
+                resume_at: (end < log.end().sequence).then(|| self.used_at + POLL),
+                ..Fetched::default()
+            };
+            (fetched, if wanted.committed_only { stable } else { end })
+        };
+        if self.remote.is_waiting() {
+            return Ok(fetched);
+        }
+        if let Some(until) = self.suffer(self.next < until)? {
+            return Ok(Fetched { resume_at: Some(until), ..fetched });
+        }
+
+        let (from, mut until) = (self.next, until);
+        if wanted.committed_only && from < until {
+            // Known before anything is handed over, since a batch must never go without them.
+            until = until.min(from.plus(ABORTS_AHEAD));
+            let listed = partition.lock().log.aborted(from..until).map(|aborted| fetched.aborted = aborted);
+            if self.remote.defers(listed, &self.signal).map_err(Refusal::from)? {
+                return Ok(fetched);
+            }
+        }
+        while self.next < until {
+            if let Some(at) = namespace.reads_resume_at() {
+                (fetched.resume_at, fetched.throttled) = (Some(at), true);
+                break;
+            }
+            if self.records.front().is_none() {
+                let read = partition.lock().log.read(self.next, until, &mut self.place, &mut self.records);
+                // What has been handed over goes, and the next fetch meets the error.
+                if let Err(error) = self.remote.defers(read, &self.signal)
+                    && self.next == from
+                {
+                    return Err(Refusal::from(error).into());
+                }
+            }
+            let Some(record) = self.records.front() else { break };
+            let header = record.header;
+            if header.first.sequence >= until || !take(record, hub.record.topic.keeps_create_time()) {
+                break;
+            }
+            // A batch goes whole, and the client passes over what lies before the offset that it asked for.
+            let (segment, numbers) =
+                (header.first.segment, self.next.max(header.first.sequence)..header.end_sequence());
+            self.next = numbers.end;
+            if !header.control {
+                hub.outgoing.count(numbers.end.0 - numbers.start.0, record.bytes().len() as u64);
+                namespace.meter_read(record.bytes().len() as u64, header.events());
+                namespace.journal.extend(&mut self.delivered, (segment, numbers.clone()), || {
+                    let range = event_range(&self.hub.name, self.key, segment, numbers);
+                    let group = self.subject.group.clone().unwrap_or_default();
+                    (namespace.now(), JournalEvent::Delivered { reader: self.id, group, range })
+                });
+            }
+            self.records.pop();
+        }
+        if self.next >= until {
+            self.records.shrink();
+        }
+        fetched.aborted.retain(|aborted| from < self.next && aborted.first < self.next);
+        self.progress.store(self.next.0, Ordering::Relaxed);
+        Ok(Fetched { next: self.next.0 as i64, ..fetched })
+    }
+
+    /// Lets a fault strike, and says until when it delays this reader. It strikes an idle one once.
+    fn suffer(&mut self, behind: bool) -> Result<Option<Instant>, Refusal> {
+        if let Some(until) = self.delayed_until {
+            self.delayed_until = Some(until).filter(|until| *until > Instant::now());
+            return Ok(self.delayed_until);
+        }
+        let unseen =
+            std::mem::replace(&mut self.faults_seen, self.namespace.faults.version()) != self.faults_seen;
+        if behind || unseen {
+            match self.namespace.strike(Operation::Receive, &self.subject, &self.signal.line) {
+                None | Some(Blow::LoseAck) => {}
+                Some(Blow::Delay(by)) => self.delayed_until = Some(Instant::now() + by),
+                Some(Blow::Refuse(why) | Blow::Detach(why)) => return Err(why),
+                Some(Blow::HungUp) => {
+                    return Err(Refusal::Disconnected("A fault ended the connection.".into()));
+                }
+            }
+        }
+        Ok(self.delayed_until)
+    }
+}
+
+impl Drop for Fetcher {
+    fn drop(&mut self) {
+        if let Ok(hub) = self.hub.get(&self.namespace.state.read()) {
+            hub.partitions[self.key.index as usize].lock().readers.retain(|reader| reader.id != self.id);
+        }
+        let reason = self.signal.ended().map(Refusal::to_string);
+        self.namespace.record(JournalEvent::Detached { reader: self.id, reason });
+    }
+}
+
+impl KafkaClient {
+    /// Offers `take` one batch after another until it declines one, each with whether the topic keeps
+    /// producers' timestamps. The connection is woken when there is more. Past the end there is nothing, and no
+    /// error, as on Azure.
+    pub fn fetch(
+        &mut self,
+        wanted: &Wanted<'_>,
+        mut take: impl FnMut(Record<'_>, bool) -> bool,
+    ) -> Result<Fetched, Denial> {
+        let key = wanted.from.key();
+        let follows_on =
+            |fetcher: &Fetcher| fetcher.next.0 as i64 == wanted.offset && fetcher.signal.ended().is_none();
+        let mut fetcher = match self.fetchers.remove(&key).filter(follows_on) {
+            Some(fetcher) => fetcher,
+            None => {
+                let subject = self.subject(Some(wanted.from.topic), Some(wanted.from.index), None);
+                self.attempt(Operation::Attach, &subject, Some(Right::Listen), |namespace, client| {
+                    Fetcher::attach(namespace, client, wanted, subject.clone())
+                })?
+            }
+        };
+        let fetched = fetcher.fetch(wanted, &mut take);
+        match &fetched {
+            Ok(_) => drop(self.fetchers.insert(key, fetcher)),
+            Err(Denial::Refused(why)) if self.line().hangup().is_none() => {
+                fetcher.signal.end(fetcher.namespace.refuse(
+                    Operation::Receive,
+                    &fetcher.subject,
+                    why.clone(),
+                    Vec::new(),
+                ));
+            }
+            Err(_) => {}
+        }
+        fetched
+    }
+
+    /// Detaches from the partitions that the client has stopped asking for.
+    pub fn forget_idle_partitions(&mut self) {
+        let now = Instant::now();
+        self.fetchers.retain(|_, fetcher| now < fetcher.used_at + FORGOTTEN_AFTER);
+    }
+
+    fn ask_log<T>(
+        &mut self,
+        of: TopicPartition<'_>,
+        leader_epoch: i32,
+        answer: impl FnOnce(&Namespace, &State, &Log) -> Result<T, Refusal>,
+    ) -> Result<T, Denial> {
+        let subject = self.subject(Some(of.topic), Some(of.index), None);
+        self.attempt(Operation::Management, &subject, None, |namespace, client| {
+            namespace.suffer_on_line(Operation::Management, &subject, &client.line)?;
+            let state = namespace.state.read();
+            let (hub, partition) = of.find(&state)?;
+            let log = &mut partition.lock().log;
+            namespace.expire(hub, log)?;
+            check_leader_epoch(log.history(), leader_epoch)?;
+            Ok(answer(namespace, &state, log)?)
+        })
+    }
+
+    /// The offset of a position, its leader epoch, and the time of the event there if one was looked for. A time
+    /// after the last event gives the end, as on Azure.
+    pub fn offset_at(
+        &mut self,
+        of: TopicPartition<'_>,
+        leader_epoch: i32,
+        committed_only: bool,
+        position: Position,
+    ) -> Result<(SequenceNumber, Segment, Option<Timestamp>), Denial> {
+        self.ask_log(of, leader_epoch, |namespace, state, log| {
+            let (all, stable) = ends(namespace, state, log)?;
+            let (begin, end) = (log.begin().sequence, if committed_only { stable } else { all });
+            let stamp = match position {
+                Position::Earliest | Position::Latest => None,
+                Position::Newest => log.end().last,
+                Position::From(time) => {
+                    let time = log.begin().last.map_or(time, |expired| time.max(expired.enqueued));
+                    log.first_after(time.minus(Duration::from_millis(1)))?.map(|found| found.header.first)
+                }
+            };
+            let stamp = stamp.filter(|stamp| stamp.sequence < end);
+            let otherwise = if matches!(position, Position::Earliest) { begin } else { end };
+            let offset = stamp.map_or(otherwise, |stamp| stamp.sequence.max(begin));
+            let holder = log.history().first_from(offset, &log.end());
+            let segment = holder.map_or(log.history().current().segment, |(segment, _)| segment);
+            Ok((offset, segment, stamp.map(|stamp| stamp.enqueued)))
+        })
+    }
+
+    /// Where `segment` ends, if there has been such a segment.
+    pub fn end_of_epoch(
+        &mut self,
+        of: TopicPartition<'_>,
+        leader_epoch: i32,
+        segment: Segment,
+    ) -> Result<Option<SequenceNumber>, Denial> {
+        self.ask_log(of, leader_epoch, |_, _, log| Ok(end_of_epoch(log.history(), segment, &log.end())))
+    }
+}

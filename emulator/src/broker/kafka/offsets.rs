@@ -1,0 +1,255 @@
+//! Committed offsets: storing them, and reading them back as the log's cuts have left them.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+
+use super::groups::{MAX_GROUPS, too_many_groups};
+use super::{KafkaClient, TopicPartition, prefix};
+use crate::api::{JournalEvent, Operation, StoredCheckpoint, Subject};
+use crate::broker::client::Client;
+use crate::broker::hubs::Hub;
+use crate::broker::namespace::{Namespace, State};
+use crate::model::kafka::Denial;
+use crate::model::kafka::group::{self, Caller};
+use crate::model::kafka::offsets::{Committed, MAX_METADATA_BYTES, Place};
+use crate::model::keys::Right;
+use crate::model::names::printable;
+use crate::model::position::Incarnation;
+use crate::model::refusal::Refusal;
+use crate::store::{Change, Store, StoreError};
+
+const KIND: &str = "offset/";
+const REMEMBERED_ASKERS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
+
+/// A group's offset for one partition. This is also its record in the catalogue.
+pub(super) type Entry = (String, Place, Committed);
+
+pub struct OffsetToCommit<'a> {
+    pub of: TopicPartition<'a>,
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: &'a str,
+}
+
+pub(super) struct Offsets {
+    by_group: BTreeMap<String, BTreeMap<Place, Committed>>,
+    /// The group whose offset was last asked for, by key name, client id and partition.
+    askers: LruCache<(Option<String>, Option<String>, Place), String>,
+}
+
+fn key(namespace: &str, group: &str, (hub, index): Place) -> String {
+    format!("{}{hub}/{index}/{group}", prefix(namespace, KIND))
+}
+
+impl Offsets {
+    /// Drops the offsets of hubs that have been deleted.
+    pub fn load(store: &Store, namespace: &str, hubs: &BTreeMap<String, Hub>) -> Result<Self, StoreError> {
+        let mut offsets = Self { by_group: BTreeMap::new(), askers: LruCache::sparse(REMEMBERED_ASKERS) };
+        let mut stale = None::<Change>;
+        for (key, (group, place, committed)) in store.catalogue.scan::<Entry>(&prefix(namespace, KIND))? {
+            if hubs.values().any(|hub| hub.record.incarnation == place.0) {
+                offsets.by_group.entry(group).or_default().insert(place, committed);
+            } else {
+                stale.get_or_insert_default().remove(key);
+            }
+        }
+        stale.map_or(Ok(()), |stale| store.catalogue.commit(stale)).map(|()| offsets)
+    }
+
+    fn get(&self, group: &str, place: Place) -> Option<&Committed> {
+        self.by_group.get(group)?.get(&place)
+    }
+
+    /// A fetch names no group. But a consumer asks for its group's offset before it fetches, and does both with
+    /// one credential and one client id.
+    pub fn group_reading(&mut self, client: &Client, subject: &Subject, place: Place) -> Option<String> {
+        self.askers.get(&(client.key_name.clone(), subject.identifier.clone(), place)).cloned()
+    }
+}
+
+impl State {
+    pub(super) fn hub_of(&self, incarnation: Incarnation) -> Option<&Hub> {
+        self.hubs.values().find(|hub| hub.record.incarnation == incarnation)
+    }
+}
+
+impl Namespace {
+    /// Stores `entries` together with whatever else is in `change`.
+    pub(super) fn store_offsets(
+        &self,
+        state: &State,
+        entries: &[Entry],
+        mut change: Change,
+    ) -> Result<(), Denial> {
+        let mut offsets = self.kafka.offsets.lock();
+        for entry @ (group, place, _) in entries {
+            if offsets.by_group.len() >= MAX_GROUPS && !offsets.by_group.contains_key(group) {
+                return Err(too_many_groups());
+            }
+            change.put(key(self.name(), group, *place), entry);
+        }
+        self.shared.store.catalogue.commit(change).map_err(Refusal::from)?;
+        for (group, place, committed) in entries {
+            offsets.by_group.entry(group.clone()).or_default().insert(*place, committed.clone());
+            let Some(hub) = state.hub_of(place.0) else { continue };
+            self.record(JournalEvent::Checkpoint(Box::new(StoredCheckpoint {
+                container: String::new(),
+                blob: String::new(),
+                hub: hub.record.name.clone(),
+                group: printable(group),
+                partition: place.1,
+                offset: None,
+                // A checkpoint names the last event that was read, and Kafka the next.
+                sequence: Some(committed.offset.saturating_sub(1)),
+                segment: committed.leader_epoch.try_into().ok(),
+                metadata: [("kafka-offset".into(), committed.offset.to_string())].into(),
+            })));
+        }
+        Ok(())
+    }
+
+    fn remove_offsets(&self, group: &str, which: impl Fn(&Place) -> bool) -> Result<(), Denial> {
+        self.state.read().require_active()?;
+        self.kafka
+            .groups
+            .with(group, |group, _| group.members.is_empty().then_some(()).ok_or(Denial::GroupInUse))?;
+        let mut offsets = self.kafka.offsets.lock();
+        let held = offsets.by_group.get_mut(group).ok_or(Denial::UnknownGroup)?;
+        let mut change = Change::default();
+        held.keys()
+            .filter(|place| which(place))
+            .for_each(|place| change.remove(key(self.name(), group, *place)));
+        self.shared.store.catalogue.commit(change).map_err(Refusal::from)?;
+        held.retain(|place, _| !which(place));
+        if held.is_empty() {
+            offsets.by_group.remove(group);
+        }
+        Ok(())
+    }
+}
+
+impl KafkaClient {
+    /// Hands `store` the offsets that may be committed, and returns the outcome for each of `offsets`.
+    pub(super) fn commit_with(
+        &mut self,
+        group: &str,
+        offsets: &[OffsetToCommit<'_>],
+        store: impl FnOnce(&Namespace, Vec<Entry>) -> Result<(), Denial>,
+    ) -> Vec<Result<(), Denial>> {
+        let mut entries = Vec::new();
+        let mut check = |wanted: &OffsetToCommit<'_>| {
+            let subject = self.subject(Some(wanted.of.topic), Some(wanted.of.index), Some(group));
+            self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, _| {
+                let state = namespace.state.read();
+                let place = (wanted.of.find(&state)?.0.record.incarnation, wanted.of.index as u32);
+                if wanted.metadata.len() > MAX_METADATA_BYTES {
+                    return Err(Denial::MetadataTooLarge);
+                }
+                let OffsetToCommit { offset, leader_epoch, metadata, .. } = *wanted;
+                let committed = Committed {
+                    offset,
+                    leader_epoch,
+                    metadata: metadata.into(),
+                    segment: state.geo().segment(),
+                };
+                entries.push((group.into(), place, committed));
+                Ok(())
+            })
+        };
+        let checked: Vec<_> = offsets.iter().map(&mut check).collect();
+        let subject = self.subject(None, None, Some(group));
+        let stored =
+            self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, client| {
+                // Otherwise an offset from before a cut could be stamped with the segment after it.
+                match client.line.hangup() {
+                    Some(_) => Err(Refusal::Disconnected("The connection is ending.".into()).into()),
+                    None => store(namespace, entries),
+                }
+            });
+        checked.into_iter().map(|checked| checked.and_then(|()| stored.clone())).collect()
+    }
+
+    pub fn commit_offsets(
+        &mut self,
+        group: &str,
+        caller: Caller<'_>,
+        offsets: &[OffsetToCommit<'_>],
+    ) -> Vec<Result<(), Denial>> {
+        self.commit_with(group, offsets, |namespace, mut entries| {
+            namespace.kafka.groups.with(group, |group, now| group.check_commit(caller, false, now))?;
+            // Idle consumers commit the same offsets over and over.
+            entries.retain(|(_, place, new)| namespace.kafka.offsets.lock().get(group, *place) != Some(new));
+            if entries.is_empty() {
+                return Ok(());
+            }
+            namespace.store_offsets(&namespace.state.read(), &entries, Change::default())
+        })
+    }
+
+    /// With `stable`, an offset that an open transaction is about to replace is not given.
+    pub fn committed(
+        &mut self,
+        group: &str,
+        of: TopicPartition<'_>,
+        stable: bool,
+    ) -> Result<Option<Committed>, Denial> {
+        let subject = self.subject(Some(of.topic), Some(of.index), Some(group));
+        self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, client| {
+            group::check_id(group)?;
+            let transactions = namespace.kafka.transactions.lock();
+            let state = namespace.state.read();
+            state.require_active()?;
+            let Ok((hub, partition)) = of.find(&state) else { return Ok(None) };
+            let place = (hub.record.incarnation, of.index as u32);
+            if stable && transactions.has_offset(group, place) {
+                return Err(Denial::UnstableOffset);
+            }
+            let history = partition.lock().log.history().clone();
+            let mut offsets = namespace.kafka.offsets.lock();
+            offsets
+                .askers
+                .put((client.key_name.clone(), subject.identifier.clone(), place), printable(group));
+            Ok(offsets.get(group, place).map(|committed| committed.after_cuts(&history)))
+        })
+    }
+
+    /// The partitions for which a group has an offset, by topic.
+    pub fn committed_partitions(&mut self, group: &str) -> Result<BTreeMap<String, Vec<i32>>, Denial> {
+        let subject = self.subject(None, None, Some(group));
+        self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, client| {
+            let (state, mut topics) = (namespace.state.read(), BTreeMap::<String, Vec<i32>>::new());
+            for (hub, index) in
+                namespace.kafka.offsets.lock().by_group.get(group).into_iter().flat_map(BTreeMap::keys)
+            {
+                if let Some(hub) = state.hub_of(*hub) {
+                    topics.entry(hub.record.name.clone()).or_default().push(*index as i32);
+                }
+            }
+            topics
+                .retain(|topic, _| client.authorize(namespace, topic, Some(Right::Listen), &subject).is_ok());
+            Ok(topics)
+        })
+    }
+
+    pub fn delete_offset(&mut self, group: &str, of: TopicPartition<'_>) -> Result<(), Denial> {
+        let subject = self.subject(Some(of.topic), Some(of.index), Some(group));
+        self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, _| {
+            let place = (of.find(&namespace.state.read())?.0.record.incarnation, of.index as u32);
+            match namespace.remove_offsets(group, |other| *other == place) {
+                Err(Denial::UnknownGroup) => Ok(()),
+                outcome => outcome,
+            }
+        })
+    }
+
+    /// A group spans the namespace, so deleting it takes a right over all of that.
+    pub fn delete_group(&mut self, group: &str) -> Result<(), Denial> {
+        let subject = self.subject(None, None, Some(group));
+        self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, client| {
+            client.authorize(namespace, "", Some(Right::Listen), &subject)?;
+            namespace.remove_offsets(group, |_| true)
+        })
+    }
+}

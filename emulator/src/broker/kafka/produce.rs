@@ -1,0 +1,74 @@
+//! Producing, through the same senders as every other protocol.
+
+use std::collections::btree_map::Entry;
+
+use super::{KafkaClient, TopicPartition};
+use crate::api::Operation;
+use crate::broker::sender::{Receipt, Route, SenderRequest};
+use crate::model::kafka::producers::Placed;
+use crate::model::kafka::{Denial, features};
+use crate::model::refusal::Refusal;
+use crate::store::Batch;
+
+pub struct Stored {
+    pub receipt: Receipt,
+    pub placed: Placed,
+    pub keeps_create_time: bool,
+    pub log_start: u64,
+}
+
+impl KafkaClient {
+    /// Logs and journals the refusal of a batch that could not be read.
+    pub fn refuse_batch(&mut self, to: TopicPartition<'_>, why: String) {
+        let subject = self.subject(Some(to.topic), Some(to.index), None);
+        self.client.namespace().refuse(Operation::Send, &subject, Refusal::Malformed(why), Vec::new());
+    }
+
+    /// `codec` is Kafka's number for the batch's compression.
+    pub fn produce(
+        &mut self,
+        to: TopicPartition<'_>,
+        batch: Batch<'_>,
+        codec: u16,
+        transactional_id: Option<&str>,
+    ) -> Result<Stored, Denial> {
+        let namespace = self.client.namespace();
+        let mut slot = match self.senders.entry(to.key()) {
+            Entry::Occupied(slot) if slot.get().ended().is_none() => slot,
+            other => other.insert_entry(self.client.open_sender(&SenderRequest {
+                hub: to.topic,
+                route: Route::Partition(&to.index.to_string()),
+                identifier: Some(&self.client_id),
+                producer: None,
+            })?),
+        };
+        let sender = slot.get_mut();
+        let (size, limit) = (batch.bytes.len(), features::max_batch_bytes(sender.max_message_bytes()));
+        if size > limit {
+            return Err(sender.refuse(Refusal::TooLarge { size, limit }).into());
+        }
+        features::check_produce(namespace.limits().sku, codec)?;
+
+        // Held until the batch is stored, so that the transaction cannot end in between.
+        let mut transactions = batch.transaction.map(|_| namespace.kafka.transactions.lock());
+        if let Some(transactions) = &mut transactions {
+            namespace.settle_transactions(transactions)?;
+        }
+        let (keeps_create_time, log_start) = {
+            let state = namespace.state.read();
+            let (hub, partition) = to.find(&state)?;
+            if let Some((transactions, producer)) = transactions.as_ref().zip(batch.producer) {
+                let place = (hub.record.incarnation, to.index as u32);
+                transactions.admit(transactional_id.unwrap_or_default(), producer, place)?;
+            }
+            (hub.record.topic.keeps_create_time(), partition.lock().log.begin().sequence.0)
+        };
+        match sender.send(batch)? {
+            Receipt::Unanswered => {
+                let hung_up = || Refusal::Disconnected("The connection is ending.".into());
+                Err(slot.remove().ended().cloned().unwrap_or_else(hung_up).into())
+            }
+            receipt => Ok(Stored { receipt, placed: sender.placed(), keeps_create_time, log_start }),
+        }
+    }
+}

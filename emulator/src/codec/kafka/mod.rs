@@ -1,0 +1,9 @@
+//! Kafka's record batches, and events of either protocol as the other reads them.
+
+mod batch;
+mod compression;
+mod from_amqp;
+mod to_amqp;
+
+pub use batch::{BadBatch, Produced, write_batch};
+pub use to_amqp::Translator;

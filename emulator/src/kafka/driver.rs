@@ -1,0 +1,132 @@
+//! Drives one [`Connection`] on a socket.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::connection::{Arrival, Connection, Outcome};
+use crate::broker::{Client, Hangup, Line};
+
+/// Azure closes a connection that has been idle for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(240);
+/// How long a closing connection has to take its last answer.
+const LINGER: Duration = Duration::from_secs(1);
+/// The input buffer grows by no more than this beyond what has arrived, whatever length was declared.
+const READ_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=1 << 20;
+
+/// Serves a connection to its end. An error of the kind `ConnectionReset` asks for the socket to be reset.
+pub async fn serve(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    client: Client,
+    arrival: Arrival,
+    stop: &CancellationToken,
+) -> io::Result<()> {
+    let line = client.line().clone();
+    let served = async {
+        tokio::select! {
+            biased;
+            () = line.hung_up() => {}
+            outcome = converse(&mut stream, Connection::new(client, arrival), &line) => outcome?,
+        }
+        let mut sink = tokio::io::sink();
+        match line.hangup() {
+            Some(Hangup::Reset) => Err(io::ErrorKind::ConnectionReset.into()),
+            Some(Hangup::Silence) => {
+                let ended = async {
+                    while line.hangup() == Some(Hangup::Silence) {
+                        line.woken().await;
+                    }
+                };
+                tokio::select! {
+                    _ = timeout(IDLE_TIMEOUT, tokio::io::copy(&mut stream, &mut sink)) => {}
+                    () = ended => {}
+                }
+                Err(io::ErrorKind::ConnectionReset.into())
+            }
+            // Kafka has no goodbye. Closing with input unread would be a reset, and could lose the last answer.
+            None | Some(Hangup::Close(_) | Hangup::Vanish) => {
+                let _ = timeout(LINGER, async {
+                    stream.shutdown().await.and(tokio::io::copy(&mut stream, &mut sink).await)
+                })
+                .await;
+                Ok(())
+            }
+        }
+    };
+    stop.run_until_cancelled(served).await.unwrap_or(Ok(()))
+}
+
+async fn converse(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    mut connection: Connection,
+    line: &Line,
+) -> io::Result<()> {
+    let (mut input, mut out) = (BytesMut::new(), Vec::new());
+    while let Some(request) =
+        timeout(IDLE_TIMEOUT, next_request(stream, &mut input, &mut connection)).await??
+    {
+        let outcome = tokio::select! {
+            biased;
+            outcome = connection.handle(request, &mut out) => outcome,
+            () = closed(stream, &mut input) => Outcome::Close,
+        };
+        if let Some(until) = line.take_stall() {
+            sleep_until(until.into()).await;
+        }
+        if line.hangup().is_some() || outcome == Outcome::Close {
+            break;
+        }
+        if outcome != Outcome::Silence {
+            timeout(IDLE_TIMEOUT, async { stream.write_all(&out).await.and(stream.flush().await) }).await??;
+        }
+        if outcome == Outcome::AnswerAndClose {
+            break;
+        }
+        // A reader that has caught up gives back the buffer of its large answers.
+        if out.len() < out.capacity() / 64 {
+            out = Vec::new();
+        }
+    }
+    Ok(())
+}
+
+/// `None` once the client has left, or has declared a length that is refused.
+async fn next_request(
+    stream: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+    connection: &mut Connection,
+) -> io::Result<Option<Bytes>> {
+    loop {
+        let mut missing = 0;
+        if let Some(length) = input.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) {
+            if !connection.admits(length) {
+                return Ok(None);
+            }
+            missing = (4 + length).saturating_sub(input.len());
+            if missing == 0 {
+                input.advance(4);
+                return Ok(Some(input.split_to(length).freeze()));
+            }
+        }
+        input.reserve(missing.clamp(*READ_BYTES.start(), *READ_BYTES.end()));
+        if stream.read_buf(input).await? == 0 {
+            return Ok(None);
+        }
+    }
+}
+
+/// Resolves if the client leaves while its request waits, with nothing more to be answered.
+async fn closed(stream: &mut (impl AsyncRead + Unpin), input: &mut BytesMut) {
+    let mut next = [0; 64];
+    if input.is_empty() {
+        match stream.read(&mut next).await {
+            Ok(0) | Err(_) => return,
+            Ok(read) => input.put_slice(&next[..read]),
+        }
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,119 @@
+//! Where the broker is, and what it leads.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{
+    DescribeClusterRequest, DescribeClusterResponse, FindCoordinatorRequest, FindCoordinatorResponse,
+    MetadataRequest, MetadataResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use super::connection::Connection;
+use super::error::Role;
+use super::{BROKER, text};
+use crate::broker::kafka::Topic;
+use crate::model::kafka::address::advertise;
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let partitions = (0..topic.partitions as i32).map(|index| {
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(BROKER.into())
+            .with_leader_epoch(topic.leader_epoch.0 as i32)
+            .with_replica_nodes(vec![BROKER.into()])
+            .with_isr_nodes(vec![BROKER.into()])
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(text(&topic.name).into()))
+        .with_topic_id(Uuid::from_u128(topic.id))
+        .with_partitions(partitions.collect())
+}
+
+impl Connection {
+    fn address(&self) -> (StrBytes, i32) {
+        let (arrival, dialled) = (&self.arrival, self.broker.client.greeting.host.as_deref());
+        let (host, port) =
+            advertise(arrival.advertised.as_ref(), self.endpoint.as_ref(), dialled, arrival.local);
+        (text(host), port.into())
+    }
+
+    pub(super) fn metadata(&mut self, request: MetadataRequest) -> MetadataResponse {
+        // Version 0 has no null, so there an empty list asks for every topic.
+        let topics = match request.topics.filter(|topics| self.version > 0 || !topics.is_empty()) {
+            None => self.broker.topics().iter().map(describe).collect(),
+            Some(mut topics) => {
+                // One topic named many times must not make an answer many times its size.
+                let mut seen = std::collections::BTreeSet::new();
+                topics.retain(|topic| {
+                    seen.insert(named(topic).map(str::to_ascii_lowercase).ok_or(topic.topic_id))
+                });
+                topics
+                    .iter()
+                    .map(|topic| self.topic_metadata(topic, request.allow_auto_topic_creation))
+                    .collect()
+            }
+        };
+        let (host, port) = self.address();
+        MetadataResponse::default()
+            .with_brokers(vec![
+                MetadataResponseBroker::default().with_node_id(BROKER.into()).with_host(host).with_port(port),
+            ])
+            .with_cluster_id(Some(text(self.broker.cluster())))
+            .with_controller_id(BROKER.into())
+            .with_topics(topics)
+    }
+
+    fn topic_metadata(&mut self, asked: &MetadataRequestTopic, may_create: bool) -> MetadataResponseTopic {
+        let missing =
+            MetadataResponseTopic::default().with_name(asked.name.clone()).with_topic_id(asked.topic_id);
+        match named(asked).map(|name| self.broker.topic(name, may_create)) {
+            // Hubs match without regard to case, and a client knows only its own spelling.
+            Some(Ok(topic)) => describe(&topic).with_name(asked.name.clone()),
+            Some(Err(denial)) => missing.with_error_code(Role::Leader.code(&denial)),
+            None => match self.broker.topics().iter().find(|topic| topic.id == asked.topic_id.as_u128()) {
+                Some(topic) => describe(topic),
+                None => missing.with_error_code(ResponseError::UnknownTopicId.code()),
+            },
+        }
+    }
+
+    pub(super) fn describe_cluster(&mut self, _: DescribeClusterRequest) -> DescribeClusterResponse {
+        let (host, port) = self.address();
+        DescribeClusterResponse::default()
+            .with_brokers(vec![
+                DescribeClusterBroker::default()
+                    .with_broker_id(BROKER.into())
+                    .with_host(host)
+                    .with_port(port),
+            ])
+            .with_cluster_id(text(self.broker.cluster()))
+            .with_controller_id(BROKER.into())
+    }
+
+    pub(super) fn find_coordinator(&mut self, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+        let (host, port) = self.address();
+        let response = FindCoordinatorResponse::default().with_error_message(None);
+        if self.version < 4 {
+            return response.with_node_id(BROKER.into()).with_host(host).with_port(port);
+        }
+        let us = Coordinator::default()
+            .with_node_id(BROKER.into())
+            .with_host(host)
+            .with_port(port)
+            .with_error_message(None);
+        response.with_coordinators(
+            request.coordinator_keys.into_iter().map(|key| us.clone().with_key(key)).collect(),
+        )
+    }
+}
+
+/// `None` for a topic that is asked for by id.
+fn named(topic: &MetadataRequestTopic) -> Option<&str> {
+    topic.name.as_ref().map(|name| name.as_str()).filter(|name| !name.is_empty() || topic.topic_id.is_nil())
+}

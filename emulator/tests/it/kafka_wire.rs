@@ -1,0 +1,182 @@
+//! What no well-behaved Kafka client sends, and what none lets a test control, in bytes made by hand.
+
+use std::io::Write;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut};
+use hubsim_emulator::{Emulator, Promotion};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const PRODUCE: i16 = 0;
+const METADATA: i16 = 3;
+const API_VERSIONS: i16 = 18;
+const UNSUPPORTED_VERSION: i16 = 35;
+/// One topic, `h`, and one partition of it, 0.
+const ONE_PARTITION: &[u8] = b"\0\0\0\x01\0\x01h\0\0\0\x01\0\0\0\0";
+/// A record with no key, the value `v` and no headers.
+const RECORD: &[u8] = b"\x0e\0\0\0\x01\x02v\0";
+
+struct Peer(TcpStream);
+
+impl Peer {
+    async fn of(emulator: &Emulator) -> Self {
+        Self(TcpStream::connect(emulator.endpoints().kafka.as_ref().unwrap()).await.unwrap())
+    }
+
+    /// `None` if the connection is closed instead.
+    async fn answer(&mut self) -> Option<Vec<u8>> {
+        let length = tokio::time::timeout(PATIENCE, self.0.read_u32()).await.expect("a hang").ok()?;
+        let mut answer = vec![0; length as usize];
+        self.0.read_exact(&mut answer).await.unwrap();
+        Some(answer.split_off(4))
+    }
+
+    async fn ask(&mut self, key: i16, version: i16, body: &[u8]) -> Option<Vec<u8>> {
+        let mut request = Vec::new();
+        request.put_u32(body.len() as u32 + 10);
+        request.put_i16(key);
+        request.put_i16(version);
+        request.put_slice(b"\0\0\0\x07\0\0");
+        request.put_slice(body);
+        self.0.write_all(&request).await.ok()?;
+        self.answer().await
+    }
+
+    /// The error code and the offset.
+    async fn produce(&mut self, batch: &[u8]) -> (i16, i64) {
+        let length = (batch.len() as u32).to_be_bytes();
+        let body = [b"\xff\xff\xff\xff\0\0\x75\x30", ONE_PARTITION, &length, batch].concat();
+        let answer = self.ask(PRODUCE, 3, &body).await.unwrap();
+        let mut fields = &answer[ONE_PARTITION.len()..];
+        (fields.get_i16(), fields.get_i64())
+    }
+}
+
+/// A batch that says it holds one record. With a `sequence`, it is from producer 9.
+fn batch(attributes: u16, sequence: Option<i32>, records: &[u8]) -> Vec<u8> {
+    let mut checked = attributes.to_be_bytes().to_vec();
+    checked.put_bytes(0, 20);
+    checked.put_i64(sequence.map_or(-1, |_| 9));
+    checked.put_i16(sequence.map_or(-1, |_| 0));
+    checked.put_i32(sequence.unwrap_or(-1));
+    checked.put_i32(1);
+    checked.put_slice(records);
+    let mut batch = vec![0; 8];
+    batch.put_u32(checked.len() as u32 + 9);
+    batch.put_slice(b"\0\0\0\0\x02");
+    batch.put_u32(crc32c::crc32c(&checked));
+    batch.put_slice(&checked);
+    batch
+}
+
+async fn start() -> Emulator {
+    Emulator::builder().hub("h", 1).regions(["east", "west"]).start().await.unwrap()
+}
+
+#[tokio::test]
+async fn too_new_a_greeting_is_told_the_versions_and_may_try_again() {
+    let emulator = start().await;
+    let mut peer = Peer::of(&emulator).await;
+    let (refusal, list) =
+        (peer.ask(API_VERSIONS, 99, b"").await.unwrap(), peer.ask(API_VERSIONS, 0, b"").await.unwrap());
+    assert_eq!(((&refusal[..]).get_i16(), (&list[..]).get_i16()), (UNSUPPORTED_VERSION, 0));
+    assert_eq!(refusal[2..], list[2..]);
+}
+
+#[tokio::test]
+async fn an_unknown_api_or_version_gets_an_error_and_a_close() {
+    let emulator = start().await;
+    for (key, version) in [(999, 0), (-1, 0), (METADATA, 99), (PRODUCE, 2)] {
+        let mut peer = Peer::of(&emulator).await;
+        assert_eq!((&peer.ask(key, version, b"").await.unwrap()[..]).get_i16(), UNSUPPORTED_VERSION);
+        assert_eq!(peer.answer().await, None);
+    }
+}
+
+#[tokio::test]
+async fn a_huge_declared_length_closes_the_connection_and_nothing_else() {
+    let emulator = start().await;
+    for start in [&b"\x7f\xff\xff\xff"[..], b"\xff\xff\xff\xff", b"\x02\0\0\x01", b"\0\0\0\x01x"] {
+        let mut peer = Peer::of(&emulator).await;
+        peer.0.write_all(start).await.unwrap();
+        assert_eq!(peer.answer().await, None);
+    }
+    let many_names = [&60_000_u32.to_be_bytes()[..], &[0; 120_000]].concat();
+    for (version, body) in [(1, &b"\x7f\xff\xff\xff"[..]), (9, b"\0\xff\xff\xff\xff\x0f"), (1, &many_names)] {
+        assert_eq!(Peer::of(&emulator).await.ask(METADATA, version, body).await, None);
+    }
+    assert_eq!(Peer::of(&emulator).await.produce(&batch(0, None, RECORD)).await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_bad_batch_is_refused_with_its_own_error_and_stores_nothing() {
+    const CORRUPT: i16 = 2;
+    const TOO_LARGE: i16 = 10;
+    const UNKNOWN_CODEC: i16 = 76;
+    const INVALID: i16 = 87;
+    let good = batch(0, None, RECORD);
+    let mut flipped = good.clone();
+    flipped[67] ^= 1;
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(&vec![0; 1 << 20]).unwrap();
+    let zstd = zstd::encode_all(&vec![0; 1 << 20][..], 1).unwrap();
+    let cases = [
+        ("checksum", flipped, CORRUPT),
+        ("cut short", good[..good.len() - 1].to_vec(), CORRUPT),
+        ("empty", Vec::new(), CORRUPT),
+        ("two batches", good.repeat(2), INVALID),
+        ("more records than counted", batch(0, None, &RECORD.repeat(2)), INVALID),
+        ("a forged marker", batch(0x30, Some(0), RECORD), INVALID),
+        ("not gzip", batch(1, None, RECORD), INVALID),
+        ("codec 7", batch(7, None, RECORD), UNKNOWN_CODEC),
+        ("gzip bomb", batch(1, None, &gzip.finish().unwrap().repeat(100)), TOO_LARGE),
+        ("snappy bomb", batch(2, None, b"\xff\xff\xff\xff\x0f"), TOO_LARGE),
+        ("zstd bomb", batch(4, None, &zstd.repeat(10_000)), TOO_LARGE),
+    ];
+    let emulator = start().await;
+    let mut peer = Peer::of(&emulator).await;
+    for (what, batch, code) in cases {
+        assert_eq!(peer.produce(&batch).await, (code, -1), "{what}");
+    }
+    assert_eq!(peer.produce(&good).await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_resend_is_known_after_a_restart_and_is_new_again_after_a_cut() {
+    const OUT_OF_ORDER: i16 = 45;
+    let data = tempfile::tempdir().unwrap();
+    let start = || Emulator::builder().hub("h", 1).regions(["east", "west"]).data(data.path()).start();
+    let numbered = |sequence| batch(0, Some(sequence), RECORD);
+    let emulator = start().await.unwrap();
+    let mut peer = Peer::of(&emulator).await;
+    assert_eq!(peer.produce(&numbered(0)).await, (0, 0));
+    emulator.admin().pause_replication().await.unwrap();
+    assert_eq!(peer.produce(&numbered(1)).await, (0, 1));
+    drop(emulator);
+
+    let emulator = start().await.unwrap();
+    let mut peer = Peer::of(&emulator).await;
+    assert_eq!(peer.produce(&numbered(0)).await, (0, 0));
+    assert_eq!(peer.produce(&numbered(3)).await, (OUT_OF_ORDER, -1));
+    assert_eq!(emulator.admin().failover("west", Promotion::Forced).await.unwrap().lost_events(), 1);
+    assert_eq!(peer.answer().await, None);
+
+    assert_eq!(Peer::of(&emulator).await.produce(&numbered(1)).await, (0, 1));
+    assert_eq!(emulator.admin().hub("h").await.unwrap().events(), 2);
+}
+
+#[tokio::test]
+async fn a_fetch_at_the_end_waits_for_the_next_event() {
+    let emulator = start().await;
+    let (mut reader, mut writer) = (Peer::of(&emulator).await, Peer::of(&emulator).await);
+    // It would wait for ever, for one byte, from offset 0.
+    let limits = b"\xff\xff\xff\xff\x7f\xff\xff\xff\0\0\0\x01\0\0\0\x01\0";
+    let fetch = [limits, ONE_PARTITION, &[0; 12]].concat();
+    let (answer, _) = tokio::join!(reader.ask(1, 4, &fetch), async {
+        while emulator.admin().hub("h").await.unwrap().partitions[0].readers.is_empty() {}
+        writer.produce(&batch(0, None, RECORD)).await
+    });
+    assert!(answer.unwrap().ends_with(RECORD));
+}

@@ -1,0 +1,68 @@
+"""Failovers and faults."""
+
+import pytest
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from hubsim_pytest import wait_for
+from kafka_clients import CLIENTS, GROUP, TOPIC, send, take, texts
+
+
+def lose_a_tail(kafka, namespace, before_the_cut):
+    namespace.run("geo", "enable", "--regions", "east,west")
+    kafka.send("kept")
+    namespace.run("geo", "pause")
+    kafka.send("lost-1", "lost-2")
+    before_the_cut()
+    namespace.run("geo", "failover", "--to", "west", "--forced")
+
+
+@pytest.mark.parametrize("client", [client for client in CLIENTS if client != "kafkajs"])
+def test_a_consumer_that_checks_for_truncation_skips_nothing(kafka, namespace, client):
+    member = kafka.member(client)
+    lose_a_tail(kafka, namespace, lambda: wait_for(lambda: len(member.got) == 3, "the tail"))
+    assert kafka.send("new-1", "new-2", "new-3") == [1, 2, 3]
+    wait_for(lambda: (0, "new-3") in member.got, "the events after the failover")
+    values = [value for _, value in member.got]
+    assert values == ["kept", "lost-1", "lost-2", "new-1", "new-2", "new-3"]
+    delivered = namespace.journal("delivered")
+    assert {entry["group"] for entry in delivered} == {GROUP}
+    assert sum(entry["events"] for entry in delivered) == 6
+
+
+def test_a_committed_offset_goes_back_with_the_cut(kafka, namespace):
+    def commit():
+        kafka.consumer().commit(offsets=[TopicPartition(TOPIC, 0, 3)], asynchronous=False)
+
+    lose_a_tail(kafka, namespace, commit)
+    kafka.send("new-1", "new-2", "new-3")
+    assert kafka.committed() == [1]
+    assert [event.leader_epoch() for event in take(kafka.reader(), 2)] == [1, 2]
+    [checkpoint] = namespace.journal("checkpoint")
+    assert (checkpoint["group"], checkpoint["sequence"]) == (GROUP, 2)
+
+
+@pytest.mark.parametrize(("idempotent", "stored"), [(True, ["once"]), (False, ["once", "once"])])
+def test_a_lost_acknowledgement_repeats_only_without_idempotence(
+    kafka, namespace, idempotent, stored
+):
+    producer = kafka.producer(enable_idempotence=idempotent)
+    namespace.run("fault", "add", "lose-ack", "--count", "1")
+    assert send(producer, "once") == [len(stored) - 1]
+    send(producer, "next")
+    assert texts(kafka.reader(), len(stored) + 1) == [*stored, "next"]
+
+
+@pytest.mark.parametrize("effect", ["busy", "error", "detach", "drop"])
+def test_clients_recover_from_a_fault(kafka, namespace, effect):
+    for operation in ("send", "receive"):
+        namespace.run("fault", "add", effect, "--on", operation, "--count", "2")
+    kafka.send("through")
+    assert texts(kafka.reader(), 1) == ["through"]
+    assert len(namespace.journal("fault")) == 4
+
+
+def test_a_send_that_stays_throttled_is_a_policy_violation(kafka, namespace):
+    namespace.run("fault", "add", "busy")
+    with pytest.raises(KafkaException) as refusal:
+        kafka.send("never", request_timeout_ms=1000)
+    assert refusal.value.args[0].code() == KafkaError.POLICY_VIOLATION
