@@ -56,7 +56,7 @@ def test_a_wrong_key_fails_the_login(start):
     emulator, _ = start(*STRICT)
     errors = []
     stranger = Kafka(emulator.ready["kafka"], "SharedAccessKeyName=sender;SharedAccessKey=wrong")
-    producer = stranger.producer(error_cb=errors.append)
+    producer = Producer(stranger.settings | {"error_cb": errors.append})
     wait_for(lambda: (producer.poll(0.1), errors)[1], "the refusal")
     assert errors[0].code() == KafkaError._AUTHENTICATION
 

@@ -1,5 +1,8 @@
 """One log, written by Kafka and read by the Event Hubs SDK, and the reverse."""
 
+import json
+from urllib.request import urlopen
+
 import pytest
 from azure.eventhub import EventData
 from azure.eventhub.amqp import AmqpAnnotatedMessage
@@ -73,3 +76,12 @@ def test_the_sdk_never_sees_a_marker(kafka, sdk, namespace):
     assert bodies(events) == ["first", "aborted", "last"]
     assert [event.sequence_number for event in events] == [0, 2, 4]
     assert namespace.run("backlog", "orders", "--partition", "0", "--after", "0")["backlog"] == 2
+
+
+def test_the_console_finds_what_kafka_wrote(kafka, namespace):
+    producer = kafka.producer(compression_type="zstd", linger_ms=1000)
+    send(producer, "hay" * 99, "needle", "straw" * 99, key="shop")
+    query = f"search=needle&namespace={namespace.name}"
+    with urlopen(f"{namespace.emulator.ready['http']}/api/v1/hubs/orders/events?{query}") as page:
+        [event] = json.load(page)["events"]
+    assert event["sequence"] == 1
