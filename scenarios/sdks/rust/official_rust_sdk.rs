@@ -16,7 +16,7 @@ use azure_messaging_eventhubs::{
     ProducerClient, RetryOptions, SendEventOptions, StartLocation, StartPosition,
 };
 use futures_util::{StreamExt, TryStreamExt};
-use hubsim_emulator::Emulator;
+use hubsim_emulator::{Auth, Emulator, Key};
 
 const HUB: &str = "orders";
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -324,4 +324,25 @@ async fn the_sixth_reader_is_refused() {
     }
 
     assert_fails(sdk.attach("sixth", None).await, "reader-4");
+}
+
+#[tokio::test]
+async fn strict_auth_takes_the_right_key_and_no_other() {
+    let builder = Emulator::builder().hub(HUB, 1).auth(Auth::Strict).key(Key::new("admin", "secret"));
+    let sdk = Sdk { emulator: builder.start().await.unwrap() };
+    let wrong = sdk.emulator.connection_string().replace("secret", "wrong");
+    let builder =
+        ProducerClient::builder().with_custom_endpoint(sdk.endpoint()).with_retry_options(no_retries());
+    let sent = async {
+        builder.open_with_connection_string(&wrong, Some(HUB)).await?.send_event("lost", None).await
+    };
+    let refusal = format!("{:?}", sent.await.unwrap_err());
+    assert!(refusal.contains("InvalidSignature:"), "{refusal}");
+
+    sdk.producer().await.send_event("kept", None).await.unwrap();
+    let start_position = Some(StartPosition { location: StartLocation::Earliest, inclusive: false });
+    let options = OpenReceiverOptions { start_position, ..Default::default() };
+    let reader = sdk.open(ConsumerClient::builder(), "0", options).await.unwrap();
+    let event = std::pin::pin!(reader.receiver.stream_events()).try_next().await.unwrap().unwrap();
+    assert_eq!(event.event_data().body(), Some(&b"kept"[..]));
 }
