@@ -33,16 +33,19 @@ impl KafkaClient {
         transactional_id: Option<&str>,
     ) -> Result<Stored, Denial> {
         let namespace = self.client.namespace();
-        let mut slot = match self.senders.entry(to.key()) {
-            Entry::Occupied(slot) if slot.get().ended().is_none() => slot,
-            other => other.insert_entry(self.client.open_sender(&SenderRequest {
+        let key = to.key();
+        if self.senders.get(&key).is_some_and(|sender| sender.ended().is_some()) {
+            self.senders.remove(&key);
+        }
+        let sender = match self.senders.entry(key) {
+            Entry::Occupied(slot) => slot.into_mut(),
+            Entry::Vacant(slot) => slot.insert(self.client.open_sender(&SenderRequest {
                 hub: to.topic,
                 route: Route::Partition(&to.index.to_string()),
                 identifier: Some(&self.client_id),
                 producer: None,
             })?),
         };
-        let sender = slot.get_mut();
         let (size, limit) = (batch.bytes.len(), features::max_batch_bytes(sender.max_message_bytes()));
         if size > limit {
             return Err(sender.refuse(Refusal::TooLarge { size, limit }).into());
@@ -66,7 +69,7 @@ impl KafkaClient {
         match sender.send(batch)? {
             Receipt::Unanswered => {
                 let hung_up = || Refusal::Disconnected("The connection is ending.".into());
-                Err(slot.remove().ended().cloned().unwrap_or_else(hung_up).into())
+                Err(sender.ended().cloned().unwrap_or_else(hung_up).into())
             }
             receipt => Ok(Stored { receipt, placed: sender.placed(), keeps_create_time, log_start }),
         }
