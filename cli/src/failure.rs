@@ -23,6 +23,11 @@ impl Failure {
         Self { status: 1, message: Some(message.to_string()) }
     }
 
+    /// The result that was printed is not a success.
+    pub fn already_shown() -> Self {
+        Self { status: 1, message: None }
+    }
+
     pub fn report(self) -> ExitCode {
         if let Some(message) = self.message {
             let _ = writeln!(std::io::stderr(), "error: {message}");

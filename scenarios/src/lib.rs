@@ -1,17 +1,28 @@
 //! Drills, profiles and the checkpoint doctor: what hubsim does to an application, and its verdicts.
 
-#[allow(dead_code)]
 mod application;
+mod checker;
 mod doctor;
+mod drill;
 mod profile;
-#[allow(dead_code)]
 mod toml_file;
 
+pub use checker::{Anomaly, AnomalyKind, Bound, Counts, Evidence, Expectations, LagSample, Verdict};
 pub use doctor::{
     CheckpointChange, CheckpointFinding, CheckpointInventory, CheckpointSelection, CheckpointStatus, Doctor,
     DoctorError, Examination, Forecast, OtherBlob, RepairPlan, ResetTo, StoredCheckpoint, Upcoming,
+};
+pub use drill::{
+    Condition, ConsumerOutput, Drill, DrillConsumer, DrillError, DrillOptions, DrillReport, Matrix,
+    MatrixCell, MatrixRow, Rerun, Step, StepRecord,
 };
 pub use profile::{
     Profile, ProfileComparison, ProfileError, ProfilePlan, ProfileProgress, ProfileReport, serve_profile_part,
 };
 pub use toml_file::FileError;
+
+/// For benchmarks. It promises nothing.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::checker::{Attach, Fact, Span, Track, check};
+}

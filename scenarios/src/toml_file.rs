@@ -109,7 +109,9 @@ fn decode(bytes: &[u8]) -> Result<String, Option<usize>> {
 /// The valid word that `word` is most likely a slip for.
 pub(crate) fn nearest<'a>(word: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
-    let scored = valid.into_iter().map(|candidate| (strsim::jaro_winkler(&word, candidate), candidate));
+    let scored = valid
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&word, &candidate.to_lowercase()), candidate));
     scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, best)| best)
 }
 
@@ -126,6 +128,11 @@ pub(crate) fn unknown(what: &str, word: &str, valid: &[&str]) -> String {
 
 /// Serde offers its list of valid words only inside a message.
 pub(crate) fn reworded(message: &str) -> String {
+    let in_variant = message.strip_prefix("unexpected keys in table: ");
+    if let Some((keys, choices)) = in_variant.and_then(|rest| rest.rsplit_once(", available keys: ")) {
+        let first = keys.split(", ").next().unwrap_or(keys);
+        return unknown("key", first, &choices.trim().split(", ").collect::<Vec<_>>());
+    }
     let parts =
         [("unknown field `", "key"), ("unknown variant `", "word")].iter().find_map(|(start, what)| {
             let (word, choices) = message.strip_prefix(start)?.rsplit_once("`, expected ")?;

@@ -3,6 +3,7 @@
 mod backlog;
 mod checkpoints;
 mod completions;
+mod drill;
 mod fault;
 mod geo;
 mod group;
@@ -58,6 +59,11 @@ impl Common {
         Ok(keys.find(|key| key.allows(Right::Manage)).unwrap_or_default())
     }
 
+    /// A command that can start an emulator of its own does so, unless one is named.
+    pub fn names_an_emulator(&self) -> bool {
+        self.admin.is_some()
+    }
+
     pub fn admin(&self) -> Result<Admin, Failure> {
         // So that a container's health check follows a port that its variables have moved.
         let moved = |variable| std::env::var(variable).ok()?.parse::<NonZeroU16>().ok();
@@ -109,6 +115,9 @@ pub enum Command {
     /// Check real checkpoints before a failover, and mend them
     #[command(subcommand)]
     Checkpoints(Box<checkpoints::Command>),
+    /// Rehearse a failover or an upgrade, and get a verdict
+    #[command(subcommand)]
+    Drill(drill::Command),
     /// Show what clients did and saw
     Journal(journal::Args),
     /// Move the log's clock
@@ -152,6 +161,7 @@ impl Command {
             Self::Profile(command) => profile::run(command, common).await,
             Self::Completions(args) => completions::run(&args),
             Self::Checkpoints(command) => checkpoints::run(*command, common).await,
+            Self::Drill(command) => drill::run(command, common).await,
             Self::Journal(args) => journal::run(args, common).await,
             Self::Clock(Clock::Advance { by }) => {
                 common.show(&common.admin()?.advance_clock(by).await?, |namespace| {

@@ -1,0 +1,177 @@
+//! Sets of events, held as ranges, so that their size follows the number of gaps and not of events.
+
+use std::collections::BTreeMap;
+
+/// One partition in one life of the hub. A life ends when the hub is recreated or an alias moves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Track {
+    pub life: u32,
+    pub partition: u32,
+}
+
+/// A segment and a sequence number. Within a track, the order of positions is the order of writing.
+pub type Position = (u64, u64);
+
+/// One or more consecutive events of one segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub track: Track,
+    pub segment: u64,
+    pub first: u64,
+    pub last: u64,
+}
+
+impl Span {
+    pub fn one(track: Track, (segment, sequence): Position) -> Self {
+        Self { track, segment, first: sequence, last: sequence }
+    }
+
+    pub fn count(self) -> u64 {
+        self.last - self.first + 1
+    }
+
+    pub fn start(self) -> Position {
+        (self.segment, self.first)
+    }
+
+    pub fn end(self) -> Position {
+        (self.segment, self.last)
+    }
+
+    /// The part that is numbered `from` or more, and less than `until`.
+    pub fn clip(self, from: u64, until: u64) -> Option<Self> {
+        let (first, last) = (self.first.max(from), self.last.min(until.checked_sub(1)?));
+        (first <= last).then_some(Self { first, last, ..self })
+    }
+
+    /// Takes in `next` if it follows on directly.
+    pub fn absorb(&mut self, next: Self) -> bool {
+        let follows = (self.track, self.segment, self.last + 1) == (next.track, next.segment, next.first);
+        if follows {
+            self.last = next.last;
+        }
+        follows
+    }
+}
+
+type Key = (Track, u64, u64);
+
+/// Spans that neither overlap nor touch: the last number of each, by its track, segment and first number.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Events(BTreeMap<Key, u64>);
+
+fn span_of((&(track, segment, first), &last): (&Key, &u64)) -> Span {
+    Span { track, segment, first, last }
+}
+
+impl Events {
+    pub fn insert(&mut self, mut span: Span) {
+        let widened = Span { first: span.first.saturating_sub(1), last: span.last + 1, ..span };
+        for old in self.touching(widened) {
+            self.0.remove(&(old.track, old.segment, old.first));
+            (span.first, span.last) = (span.first.min(old.first), span.last.max(old.last));
+        }
+        self.put(span);
+    }
+
+    pub fn remove(&mut self, span: Span) {
+        for old in self.touching(span) {
+            self.0.remove(&(old.track, old.segment, old.first));
+            for rest in [old.clip(0, span.first), old.clip(span.last + 1, u64::MAX)].into_iter().flatten() {
+                self.put(rest);
+            }
+        }
+    }
+
+    /// The parts of `span` that are in the set, in order.
+    pub fn within(&self, span: Span) -> impl Iterator<Item = Span> + use<> {
+        self.touching(span).into_iter().rev().filter_map(move |old| old.clip(span.first, span.last + 1))
+    }
+
+    pub fn contains(&self, track: Track, position: Position) -> bool {
+        self.within(Span::one(track, position)).next().is_some()
+    }
+
+    /// The parts of `span` that are not in the set, in order.
+    pub fn outside(&self, span: Span) -> Vec<Span> {
+        let (mut gaps, mut from) = (Vec::new(), span.first);
+        for held in self.within(span) {
+            gaps.extend(span.clip(from, held.first));
+            from = held.last + 1;
+        }
+        gaps.extend(span.clip(from, u64::MAX));
+        gaps
+    }
+
+    pub fn minus(&self, other: &Self) -> Self {
+        self.spans().flat_map(|span| other.outside(span)).collect()
+    }
+
+    pub fn common(&self, other: &Self) -> Self {
+        self.spans().flat_map(|span| other.within(span)).collect()
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.0.iter().map(span_of)
+    }
+
+    pub fn on(&self, track: Track) -> impl DoubleEndedIterator<Item = Span> {
+        self.0.range((track, 0, 0)..=(track, u64::MAX, u64::MAX)).map(span_of)
+    }
+
+    pub fn count(&self) -> u64 {
+        self.spans().map(Span::count).sum()
+    }
+
+    fn put(&mut self, span: Span) {
+        self.0.insert((span.track, span.segment, span.first), span.last);
+    }
+
+    /// Whole spans that overlap `span`, last first.
+    fn touching(&self, span: Span) -> Vec<Span> {
+        let candidates = self.0.range((span.track, span.segment, 0)..=(span.track, span.segment, span.last));
+        candidates.rev().map(span_of).take_while(|old| old.last >= span.first).collect()
+    }
+}
+
+impl FromIterator<Span> for Events {
+    fn from_iter<T: IntoIterator<Item = Span>>(spans: T) -> Self {
+        let mut events = Self::default();
+        spans.into_iter().for_each(|span| events.insert(span));
+        events
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    fn each(spans: impl IntoIterator<Item = Span>) -> BTreeSet<Position> {
+        spans.into_iter().flat_map(|span| (span.first..=span.last).map(move |n| (span.segment, n))).collect()
+    }
+
+    #[test]
+    fn ranges_agree_with_a_set_of_single_events() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let (mut events, mut model) = (Events::default(), BTreeSet::new());
+        for _ in 0..3000 {
+            let (segment, first) = (rng.random_range(0..2), rng.random_range(0..60));
+            let span = Span { track: Track::default(), segment, first, last: first + rng.random_range(0..8) };
+            assert_eq!(each(events.within(span)), &each([span]) & &model);
+            assert_eq!(each(events.outside(span)), &each([span]) - &model);
+            if rng.random() {
+                events.insert(span);
+                model.extend(each([span]));
+            } else {
+                events.remove(span);
+                model = &model - &each([span]);
+            }
+            assert_eq!((each(events.spans()), events.count()), (model.clone(), model.len() as u64));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! For each word of the verdict, a history that must raise it, and a near miss that must not.
+
+use super::*;
+
+const TRACK: Track = Track { life: 0, partition: 0 };
+
+fn span(segment: u64, first: u64, last: u64) -> Span {
+    Span { track: TRACK, segment, first, last }
+}
+
+/// A history in which the journal and the consumer's record agree.
+#[derive(Clone, Default)]
+struct Story {
+    facts: Vec<Fact>,
+    reader: u64,
+    segment: u64,
+    life: u32,
+}
+
+impl Story {
+    /// Events 0 to 9 of segment 1, with a reader from the start.
+    fn begun() -> Self {
+        Self { segment: 1, ..Self::default() }.attach("x-opt-offset > '-1'", 0).send(0, 9)
+    }
+
+    fn and(mut self, fact: Fact) -> Self {
+        self.facts.push(fact);
+        self
+    }
+
+    fn track(&self) -> Track {
+        Track { life: self.life, partition: 0 }
+    }
+
+    fn send(self, first: u64, last: u64) -> Self {
+        let span = Span { track: self.track(), segment: self.segment, first, last };
+        self.and(Fact::Stored(span)).and(Fact::Acknowledged(span))
+    }
+
+    fn attach(mut self, filter: &str, first: u64) -> Self {
+        self.reader += 1;
+        let (reader, track, segment) = (self.reader, self.track(), self.segment);
+        self.and(Fact::Attached(Box::new(Attach {
+            reader,
+            track,
+            filter: Some(filter.into()),
+            segment,
+            first,
+        })))
+    }
+
+    fn read(self, first: u64, last: u64) -> Self {
+        let (reader, span) = (self.reader, Span { track: self.track(), segment: self.segment, first, last });
+        self.and(Fact::Delivered { reader, span }).and(Fact::Processed { instance: 0, span })
+    }
+
+    fn checkpoint(self, offset: &str, sequence: u64) -> Self {
+        let (track, segment, offset) = (self.track(), self.segment, Some(offset.into()));
+        self.and(Fact::Checkpoint(Box::new(Checkpoint { track, offset, sequence: Some(sequence), segment })))
+    }
+
+    fn cut(mut self, first: u64, last: u64, cutter: Cutter) -> Self {
+        self.segment += 1;
+        let cut = span(self.segment - 1, first, last);
+        self.and(Fact::Cut(cut, Box::new(cutter))).and(Fact::Promoted)
+    }
+
+    fn force(self, first: u64, last: u64) -> Self {
+        self.cut(first, last, Cutter::Forced { to: "west".into() })
+    }
+
+    fn findings(&self) -> Findings {
+        let findings = check(&self.facts, Evidence::Processed);
+        assert_eq!(check(&self.facts, Evidence::Delivered).counts, findings.counts);
+        findings
+    }
+
+    /// The counts, and whether they pass a drill that expects safety.
+    fn judged(&self) -> (String, bool) {
+        let findings = self.findings();
+        (findings.counts.to_string(), Expectations::default().broken_by(&findings, true).is_empty())
+    }
+}
+
+#[test]
+fn a_clean_history_passes() {
+    let story = Story::begun().read(0, 4).attach("x-opt-offset > '1:4:256'", 5).read(5, 9);
+    assert_eq!(story.judged(), ("exact".into(), true));
+    assert_eq!((story.findings().counts.acknowledged, story.findings().anomalies), (10, vec![]));
+}
+
+#[test]
+fn a_send_that_was_stored_and_never_answered_is_not_acknowledged_and_cannot_be_lost() {
+    let story = Story::begun().read(0, 9).and(Fact::Stored(span(1, 10, 14))).force(10, 14);
+    assert_eq!((story.findings().counts.acknowledged, story.judged()), (10, ("exact".into(), true)));
+}
+
+#[test]
+fn only_a_forced_failover_may_lose_events() {
+    let read = Story::begun().read(0, 5);
+    assert_eq!(read.clone().force(6, 9).judged(), ("4 lost".into(), true));
+    assert_eq!(
+        read.clone().cut(6, 9, Cutter::Planned { to: "west".into() }).judged(),
+        ("4 lost".into(), false)
+    );
+    assert_eq!(read.and(Fact::Removed(span(1, 0, 9))).judged(), ("exact".into(), true));
+}
+
+#[test]
+fn the_audit_catches_a_loss_that_the_broker_did_not_own_up_to() {
+    let story = Story::begun().read(0, 5).force(8, 9).and(Fact::Audited(vec![span(1, 0, 5)]));
+    assert_eq!((story.findings().lost_beyond_cut, story.judged()), (2, ("4 lost".into(), false)));
+}
+
+#[test]
+fn events_that_were_read_and_then_cut_are_phantoms() {
+    assert_eq!(Story::begun().read(0, 7).force(6, 9).judged(), ("4 lost, 2 phantom".into(), true));
+}
+
+#[test]
+fn a_reused_sequence_number_is_another_event() {
+    let failed_over = Story::begun().read(0, 9).checkpoint("1:9:576", 9).force(4, 9).send(4, 11);
+    let rewound = failed_over.clone().attach("x-opt-offset > '1:9:576'", 4).read(4, 11);
+    assert_eq!(rewound.judged(), ("6 lost, 6 phantom".into(), true));
+
+    let by_number = failed_over.attach("x-opt-sequence-number > '9'", 10).read(10, 11);
+    assert_eq!(by_number.judged(), ("6 lost, 6 skipped, 6 phantom".into(), false));
+    let skip = &by_number.findings().anomalies[0];
+    assert_eq!((skip.kind, skip.segment, skip.first, skip.last), (AnomalyKind::Skipped, 2, 4, 9));
+    for part in ["offset 1:9:576", "`x-opt-sequence-number > '9'`", "cut 4 to 9"] {
+        assert!(skip.cause.contains(part), "{}", skip.cause);
+    }
+}
+
+#[test]
+fn starting_at_the_end_skips_only_once_the_group_has_a_position() {
+    let restarted = Story::begun().read(0, 3).attach("x-opt-offset > '@latest'", 10);
+    assert_eq!(restarted.judged(), ("6 skipped".into(), false));
+    let newcomer =
+        Story::default().send(0, 9).attach("x-opt-offset > '@latest'", 10).send(10, 11).read(10, 11);
+    assert_eq!(newcomer.judged(), ("exact".into(), true));
+}
+
+#[test]
+fn a_recreated_hub_is_owed_from_its_first_event() {
+    let mut story = Story::begun().read(0, 9).checkpoint("576", 9).and(Fact::Removed(span(1, 0, 9)));
+    story.life = 1;
+    let story = story.and(Fact::Reborn { life: 1, by_alias: false }).send(0, 14);
+    let story = story.attach("x-opt-offset > '576'", 10).read(10, 14);
+    assert_eq!(story.judged(), ("10 skipped".into(), false));
+    assert!(story.findings().anomalies[0].cause.contains("recreated"));
+}
+
+#[test]
+fn a_replay_is_repeated_once_however_often_it_comes_and_is_not_reordered() {
+    let again = |story: Story| story.attach("x-opt-offset > '1:6:384'", 7).read(7, 9);
+    assert_eq!(again(again(Story::begun().read(0, 9))).judged(), ("3 repeated".into(), true));
+}
+
+#[test]
+fn going_back_without_a_restart_is_reordered() {
+    let ahead = Story::begun().read(0, 3).read(6, 9);
+    assert_eq!(ahead.clone().read(4, 5).judged(), ("2 reordered".into(), false));
+    assert_eq!(ahead.attach("x-opt-offset > '1:3:192'", 4).read(4, 5).judged(), ("exact".into(), true));
+}
+
+#[test]
+fn events_that_no_reader_reached_are_stalled() {
+    let (filter, code) = (Some("x-opt-offset > '256'".into()), Some("legacy-offset".into()));
+    let refused = Fact::Trouble(Box::new(Trouble { track: TRACK, filter, code, reason: String::new() }));
+    let story = Story::begun().read(0, 4).checkpoint("256", 4).and(refused);
+    assert_eq!(story.judged(), ("5 stalled".into(), false));
+    assert!(story.findings().anomalies[0].cause.contains("invalid-offset"));
+}
+
+#[test]
+fn a_partition_that_never_had_a_reader_is_not_judged() {
+    let findings = Story::default().send(0, 9).findings();
+    assert_eq!((findings.counts.stalled, findings.unobserved), (0, vec![0]));
+}
+
+#[test]
+fn only_the_consumers_record_shows_an_event_that_its_handler_dropped() {
+    let processed = |first, last| Fact::Processed { instance: 0, span: span(1, first, last) };
+    let story = Story::begun().and(Fact::Delivered { reader: 1, span: span(1, 0, 9) });
+    let story = story.and(processed(0, 3)).and(processed(5, 9));
+    assert_eq!(check(&story.facts, Evidence::Delivered).counts.skipped, 0);
+    assert_eq!(check(&story.facts, Evidence::Processed).counts.skipped, 1);
+}
+
+#[test]
+fn a_checkpoint_in_a_lost_tail_makes_the_lag_negative_with_events_waiting() {
+    let story = Story::begun().read(0, 7).checkpoint("1:7:448", 7).and(Fact::LagSample { step: 1 });
+    let lag = story.force(4, 9).send(4, 6).and(Fact::LagSample { step: 2 }).findings().lag;
+    let seen: Vec<_> = lag.iter().map(|sample| (sample.lag, sample.backlog, sample.misleading)).collect();
+    assert_eq!(seen, [(2, 2, false), (-1, 3, true)]);
+}
+
+#[test]
+fn a_drill_can_bound_repeats_and_demand_a_failure() {
+    let findings = Story::begun().read(0, 9).attach("x-opt-offset > '-1'", 0).read(0, 9).findings();
+    let expected = Expectations {
+        repeated: Some(Bound::Between { min: None, max: Some(9) }),
+        skipped: Some(Bound::Exactly(2)),
+        ..Expectations::default()
+    };
+    let broken = ["0 skipped, where the drill expects 2", "10 repeated, where the drill expects at most 9"];
+    assert_eq!(expected.broken_by(&findings, true), broken);
+    assert_eq!(expected.broken_by(&findings, false), broken[1..]);
+}

@@ -1,0 +1,121 @@
+//! What a drill expects, kept apart from what happened.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Findings;
+
+/// How a drill came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Every step ran, and every expectation held.
+    Pass,
+    /// An expectation did not hold.
+    Fail,
+    /// The run could not see what it judges.
+    Inconclusive,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Pass => "pass",
+            Self::Fail => "fail",
+            Self::Inconclusive => "inconclusive",
+        })
+    }
+}
+
+/// What a count may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected a count, { min = N, max = N }, or {} for any count"
+)]
+#[non_exhaustive]
+pub enum Bound {
+    /// This and no other.
+    Exactly(u64),
+    /// Both ends are included. With neither, any count will do.
+    Between {
+        /// At least this.
+        min: Option<u64>,
+        /// At most this.
+        max: Option<u64>,
+    },
+}
+
+impl Bound {
+    pub(crate) fn ends(self) -> (u64, u64) {
+        match self {
+            Self::Exactly(count) => (count, count),
+            Self::Between { min, max } => (min.unwrap_or(0), max.unwrap_or(u64::MAX)),
+        }
+    }
+}
+
+/// Bounds on the counts. What is absent expects safety: nothing skipped, stalled or reordered, and nothing lost
+/// beyond what a forced or alias failover cut.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Expectations {
+    pub acknowledged: Option<Bound>,
+    pub lost: Option<Bound>,
+    pub skipped: Option<Bound>,
+    pub repeated: Option<Bound>,
+    pub phantom: Option<Bound>,
+    pub reordered: Option<Bound>,
+    pub stalled: Option<Bound>,
+}
+
+impl Expectations {
+    /// In the order of `Counts::named`.
+    pub(crate) fn bounds(&self) -> [Option<Bound>; 7] {
+        [
+            self.acknowledged,
+            self.lost,
+            self.skipped,
+            self.repeated,
+            self.phantom,
+            self.reordered,
+            self.stalled,
+        ]
+    }
+
+    /// A sentence for each expectation that does not hold. Counts can still grow in a run that is not `complete`,
+    /// so there only upper bounds apply.
+    pub(crate) fn broken_by(&self, findings: &Findings, complete: bool) -> Vec<String> {
+        let mut with_safety = *self;
+        for bound in [&mut with_safety.skipped, &mut with_safety.reordered, &mut with_safety.stalled] {
+            bound.get_or_insert(Bound::Exactly(0));
+        }
+        let mut broken = with_safety.stated_broken_by(findings, complete);
+        if self.lost.is_none() && findings.lost_beyond_cut > 0 {
+            broken.push(format!("{} lost that no forced or alias failover cut", findings.lost_beyond_cut));
+        }
+        broken
+    }
+
+    /// The same for the bounds that are stated, and no others.
+    pub(crate) fn stated_broken_by(&self, findings: &Findings, complete: bool) -> Vec<String> {
+        let judged =
+            findings.counts.named().into_iter().zip(self.bounds()).filter_map(|((word, count), bound)| {
+                let expected = match bound?.ends() {
+                    (min, max) if count <= max && (count >= min || !complete) => return None,
+                    (_, 0) => "none".into(),
+                    (min, max) if min == max => min.to_string(),
+                    (min, _) if count < min => format!("at least {min}"),
+                    (_, max) => format!("at most {max}"),
+                };
+                Some(format!("{count} {word}, where the drill expects {expected}"))
+            });
+        judged.collect()
+    }
+}

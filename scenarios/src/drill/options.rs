@@ -1,0 +1,190 @@
+//! Who a drill is run on, where, and who hears how it is going.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use hubsim_client::Generation;
+use hubsim_client::quirks::Quirks;
+use hubsim_emulator::Admin;
+
+use super::DrillError;
+use crate::application::shell;
+use crate::toml_file::unknown;
+
+/// What reads the hub in a drill: the bundled client, or an application.
+#[derive(Clone, Debug)]
+pub struct DrillConsumer {
+    pub(super) label: String,
+    pub(super) launch: Launch,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Launch {
+    Bundled(Quirks),
+    Command(Vec<OsString>),
+    Service { start: String, stop: String, kill: String },
+}
+
+impl DrillConsumer {
+    /// The bundled client, as a generation such as `legacy`, or as a model of a library such as `js-6`.
+    pub fn generation(name: &str) -> Result<Self, DrillError> {
+        let quirks = Quirks::named(name).map_err(|_| {
+            DrillError::Invalid(unknown("generation", name, &Quirks::names().collect::<Vec<_>>()))
+        })?;
+        let label =
+            if name.parse::<Generation>().is_ok() { name.into() } else { format!("{name} (modelled)") };
+        Ok(Self { label, launch: Launch::Bundled(quirks) })
+    }
+
+    /// A program and its arguments.
+    pub fn command(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let command: Vec<OsString> = command.into_iter().map(Into::into).collect();
+        let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
+        Self { label: words.join(" "), launch: Launch::Command(command) }
+    }
+
+    /// A line for the shell.
+    pub fn shell(line: &str) -> Self {
+        Self { label: line.into(), launch: Launch::Command(shell(line)) }
+    }
+
+    /// Something that lines for the shell start, stop and kill, such as a compose service.
+    pub fn service(start: &str, stop: &str, kill: &str) -> Self {
+        Self {
+            label: start.into(),
+            launch: Launch::Service { start: start.into(), stop: stop.into(), kill: kill.into() },
+        }
+    }
+
+    pub(super) fn is_application(&self) -> bool {
+        !matches!(self.launch, Launch::Bundled(_))
+    }
+}
+
+type Listener = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// How to run a drill. By default it runs the bundled client on an emulator of its own, with seed 1.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct DrillOptions {
+    pub(super) seed: Option<u64>,
+    pub(super) consumers: BTreeMap<String, DrillConsumer>,
+    pub(super) policies: BTreeMap<String, String>,
+    pub(super) variables: BTreeMap<String, String>,
+    pub(super) patience: Option<Duration>,
+    pub(super) bodies: Option<PathBuf>,
+    pub(super) admin: Option<Admin>,
+    pub(super) namespace: Option<String>,
+    /// A connection string.
+    pub(super) store: Option<String>,
+    pub(super) advertised_host: Option<String>,
+    pub(super) tls: bool,
+    pub(super) progress: Option<Listener>,
+    stop: Option<Shared<BoxFuture<'static, ()>>>,
+}
+
+impl DrillOptions {
+    /// Seeds the sizes and order of sends, load balancing, and faults that strike by chance.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Says what a consumer's name in the drill stands for. If `new` is an application, so is `old`.
+    pub fn consumer(mut self, name: impl Into<String>, consumer: DrillConsumer) -> Self {
+        self.consumers.insert(name.into(), consumer);
+        self
+    }
+
+    /// Sets a geo-replication policy, over what the drill says.
+    pub fn policy(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.policies.insert(name.into(), value.into());
+        self
+    }
+
+    /// Gives applications one more variable. `${NAME}` in its value stands for one that the drill sets.
+    pub fn variable(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    /// How long one step may wait: by default a minute for the bundled client, and five for an application.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.patience = Some(patience);
+        self
+    }
+
+    /// Takes event bodies from the lines of a file.
+    pub fn bodies(mut self, file: impl Into<PathBuf>) -> Self {
+        self.bodies = Some(file.into());
+        self
+    }
+
+    /// Uses an emulator that is already up, in a namespace that the drill makes and then deletes.
+    pub fn emulator(mut self, admin: Admin) -> Self {
+        self.admin = Some(admin);
+        self
+    }
+
+    /// With [`Self::emulator`], uses this namespace, made if need be, and leaves it as the drill ends.
+    pub fn namespace(mut self, name: impl Into<String>) -> Self {
+        self.namespace = Some(name.into());
+        self
+    }
+
+    /// Keeps checkpoints in another Blob account than the emulator's, and watches them there.
+    pub fn store(mut self, connection_string: impl Into<String>) -> Self {
+        self.store = Some(connection_string.into());
+        self
+    }
+
+    /// The host by which applications reach this machine. Unless it is a loopback one, the drill's own emulator
+    /// then listens on every interface.
+    pub fn advertise_host(mut self, host: impl Into<String>) -> Self {
+        self.advertised_host = Some(host.into());
+        self
+    }
+
+    /// Sends applications to the TLS port, with variables for the CA and for a managed identity.
+    pub fn tls(mut self) -> Self {
+        self.tls = true;
+        self
+    }
+
+    /// Hears a line for each step.
+    pub fn on_progress(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.progress = Some(Arc::new(listener));
+        self
+    }
+
+    /// When this resolves, the drill stops all that it started, and is inconclusive.
+    pub fn stop_on(mut self, signal: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.stop = Some(signal.boxed().shared());
+        self
+    }
+
+    pub(super) fn seed_in_force(&self) -> u64 {
+        self.seed.unwrap_or(1)
+    }
+
+    pub(super) fn say(&self, line: &str) {
+        self.progress.iter().for_each(|listener| listener(line));
+    }
+
+    pub(super) fn stopped(&self) -> BoxFuture<'static, ()> {
+        self.stop.clone().map_or_else(|| std::future::pending().boxed(), FutureExt::boxed)
+    }
+}
+
+/// It can hold keys.
+impl fmt::Debug for DrillOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DrillOptions").field("seed", &self.seed_in_force()).finish_non_exhaustive()
+    }
+}

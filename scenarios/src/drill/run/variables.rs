@@ -1,0 +1,93 @@
+//! What applications are told.
+
+use super::stage::Stage;
+use crate::application::Variables;
+use crate::drill::{Drill, DrillOptions};
+use crate::toml_file::unknown;
+
+/// What `${NAME}` can stand for. One that a run does not set stands for nothing.
+const NAMES: &[&str] = &[
+    "EVENTHUB_CONNECTION_STRING",
+    "EVENTHUB_NAME",
+    "EVENTHUB_CONSUMER_GROUP",
+    "EVENTHUB_NAMESPACE",
+    "BLOB_CONNECTION_STRING",
+    "BLOB_CONTAINER",
+    "KAFKA_BOOTSTRAP_SERVERS",
+    "HUBSIM_ADMIN",
+    "HUBSIM_CA_FILE",
+];
+
+pub fn check(name: &str, value: &str) -> Result<(), String> {
+    if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+        return Err(format!("{name:?} cannot be set as a variable"));
+    }
+    let used = value.split("${").skip(1).map(|rest| rest.split_once('}').map_or(rest, |(used, _)| used));
+    used.into_iter()
+        .find(|used| !NAMES.contains(used))
+        .map_or(Ok(()), |used| Err(unknown("variable", used, NAMES)))
+}
+
+/// The text between `start` and the next `;`.
+fn part<'a>(connection_string: &'a str, start: &str) -> &'a str {
+    connection_string.split_once(start).and_then(|(_, rest)| rest.split(';').next()).unwrap_or_default()
+}
+
+pub fn for_applications(drill: &Drill, options: &DrillOptions, stage: &Stage) -> Vec<(String, String)> {
+    let advertised = |text: &str| match &options.advertised_host {
+        Some(host) => text.replacen("127.0.0.1", "localhost", 1).replacen("localhost", host, 1),
+        None => text.into(),
+    };
+    let endpoints = stage.endpoints();
+    let mut connection_string = stage.connection_string.clone();
+    if options.tls {
+        let plain = part(&stage.connection_string, "sb://");
+        connection_string =
+            connection_string.replacen(plain, "localhost", 1).replace("UseDevelopmentEmulator=true;", "");
+    }
+    let (connection_string, admin) = (advertised(&connection_string), advertised(stage.admin.url()));
+    let mut pairs = Variables {
+        connection_string: connection_string.clone(),
+        hub: drill.plan.hub().into(),
+        group: drill.plan.group().into(),
+        blob_connection_string: Some(
+            options.store.clone().unwrap_or_else(|| advertised(&stage.blob_connection_string)),
+        ),
+        blob_container: Some(drill.plan.container().into()),
+        admin: Some(admin.clone()),
+        kafka: None,
+    }
+    .pairs();
+    let mut set = |name: &str, value: &str| pairs.push((name.into(), value.into()));
+    if let Some(ca) = endpoints.and_then(|endpoints| endpoints.ca_file.as_ref()).filter(|_| options.tls) {
+        for name in ["HUBSIM_CA_FILE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"] {
+            set(name, &ca.to_string_lossy());
+        }
+        set("EVENTHUB_NAMESPACE", part(&connection_string, "sb://"));
+        set("IDENTITY_ENDPOINT", &format!("{admin}/msi/token"));
+        // The key's name chooses the namespace.
+        let key = ["SharedAccessKeyName=", "SharedAccessKey="].map(|start| part(&connection_string, start));
+        set("IDENTITY_HEADER", &key.join("="));
+        set("AZURE_TOKEN_CREDENTIALS", "ManagedIdentityCredential");
+    }
+
+    let expand = |value: &String| {
+        NAMES.iter().fold(value.clone(), |value, name| {
+            let known = pairs.iter().find(|(known, _)| known == name);
+            value.replace(&format!("${{{name}}}"), known.map_or("", |(_, value)| value))
+        })
+    };
+    let mapped =
+        drill.plan.variables.iter().map(|(name, value)| (name, value.get_ref())).chain(&options.variables);
+    let mapped: Vec<_> = mapped.map(|(name, value)| (name.clone(), expand(value))).collect();
+    [pairs, mapped].concat()
+}
+
+/// Takes the keys that an application was given out of a line that it printed.
+pub fn redact(line: &str, variables: &[(String, String)]) -> String {
+    let starts = ["AccountKey=", "SharedAccessKey=", "SharedAccessSignature="];
+    let secrets = variables.iter().flat_map(|(_, value)| starts.map(|start| part(value, start)));
+    secrets
+        .filter(|secret| secret.len() > 3)
+        .fold(line.into(), |line, secret| line.replace(secret, "(hidden)"))
+}

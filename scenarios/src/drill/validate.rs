@@ -1,0 +1,249 @@
+//! Finds the mistakes in a drill that its syntax does not show, before anything starts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hubsim_client::quirks::Quirks;
+use hubsim_emulator::{Effect, GeoSetup, Operation};
+
+use super::plan::VERSION;
+use super::run::variables;
+use super::{Condition, Drill, DrillConsumer, DrillError, DrillOptions, Step};
+use crate::checker::Expectations;
+use crate::toml_file::unknown;
+
+const MAX_PARTITIONS: u32 = 1024;
+const MAX_EVENTS: u64 = 10_000_000;
+
+/// The consumer behind each name that the drill starts.
+pub type Cast = BTreeMap<String, DrillConsumer>;
+
+/// `new#2` is an instance of `new`.
+pub fn role_of(instance: &str) -> &str {
+    instance.split('#').next().unwrap_or(instance)
+}
+
+pub fn validate(drill: &Drill, options: &DrillOptions) -> Result<Cast, DrillError> {
+    settings(drill, options)?;
+    let plan = &drill.plan;
+    let mut rehearsal = Rehearsal { known: known_consumers(drill, options)?, ..Rehearsal::default() };
+    if let Some(geo) = &plan.geo {
+        rehearsal.enable(geo.get_ref()).map_err(|why| drill.mistake(geo.span(), why))?;
+    }
+    for (index, step) in plan.steps.iter().enumerate() {
+        rehearsal
+            .step(step.get_ref(), plan.partitions(), options)
+            .map_err(|why| drill.mistake_in_step(index, why))?;
+    }
+    if rehearsal.events == 0 || rehearsal.cast.is_empty() {
+        return Err(
+            drill.mistake(0..0, "a drill must send events and start a consumer, or it has nothing to judge")
+        );
+    }
+    if let Some(unused) = options.consumers.keys().find(|name| !rehearsal.cast.contains_key(*name)) {
+        let names: Vec<&str> = rehearsal.cast.keys().map(String::as_str).collect();
+        return Err(DrillError::Invalid(format!(
+            "{}: {}",
+            drill.name(),
+            unknown("consumer", unused, &names)
+        )));
+    }
+    Ok(rehearsal.cast)
+}
+
+fn settings(drill: &Drill, options: &DrillOptions) -> Result<(), DrillError> {
+    let plan = &drill.plan;
+    if let Some(version) = plan.version.as_ref().filter(|version| *version.get_ref() != VERSION) {
+        return Err(
+            drill.mistake(version.span(), format!("this hubsim reads version {VERSION} of the format"))
+        );
+    }
+    if let Some(count) =
+        plan.partitions.as_ref().filter(|count| !(1..=MAX_PARTITIONS).contains(count.get_ref()))
+    {
+        return Err(drill.mistake(count.span(), format!("a hub has 1 to {MAX_PARTITIONS} partitions")));
+    }
+    if let Some(expect) = &plan.expect {
+        possible(expect.get_ref()).map_err(|why| drill.mistake(expect.span(), why))?;
+    }
+    for (name, value) in &plan.variables {
+        variables::check(name, value.get_ref()).map_err(|why| drill.mistake(value.span(), why))?;
+    }
+    options
+        .variables
+        .iter()
+        .try_for_each(|(name, value)| variables::check(name, value))
+        .map_err(DrillError::Invalid)?;
+    let is_host = |host: &String| {
+        !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+    };
+    let mistakes = [
+        (
+            options.advertised_host.as_ref().is_some_and(|host| !is_host(host)),
+            "the host to advertise is a name or an IPv4 address, with no port",
+        ),
+        (
+            options.namespace.is_some() && options.admin.is_none(),
+            "a namespace can be chosen only on an emulator that is already up",
+        ),
+        (
+            options.tls && options.admin.is_some(),
+            "TLS variables can be set only for the drill's own emulator",
+        ),
+        (
+            options.patience.is_some_and(|patience| patience.is_zero() || patience.as_secs() > 86_400),
+            "the patience is more than zero, and at most a day",
+        ),
+    ];
+    mistakes.iter().find(|(made, _)| *made).map_or(Ok(()), |(_, why)| Err(DrillError::Invalid((*why).into())))
+}
+
+fn possible(expected: &Expectations) -> Result<(), String> {
+    let impossible =
+        expected.bounds().into_iter().flatten().map(|bound| bound.ends()).find(|(min, max)| min > max);
+    impossible.map_or(Ok(()), |(min, max)| Err(format!("no count is at least {min} and at most {max}")))
+}
+
+fn known_consumers(drill: &Drill, options: &DrillOptions) -> Result<Cast, DrillError> {
+    let mut known = Cast::new();
+    for (name, generation) in
+        Quirks::names().map(|name| (name, name)).chain([("old", "legacy"), ("new", "resilient")])
+    {
+        known.insert(name.into(), DrillConsumer::generation(generation)?);
+    }
+    for (name, generation) in &drill.plan.consumers {
+        let consumer = DrillConsumer::generation(generation.get_ref());
+        known.insert(name.clone(), consumer.map_err(|why| drill.mistake(generation.span(), why))?);
+    }
+    if let Some(application) = options.consumers.get("new").filter(|new| new.is_application()) {
+        known.insert("old".into(), application.clone());
+    }
+    known.extend(options.consumers.clone());
+    Ok(known)
+}
+
+/// What the steps so far would have brought about.
+#[derive(Default)]
+struct Rehearsal {
+    known: Cast,
+    cast: Cast,
+    running: BTreeSet<String>,
+    /// The primary first.
+    regions: Vec<String>,
+    events: u64,
+    has_faults: bool,
+    holding: bool,
+    alias_moved: bool,
+}
+
+fn require(holds: bool, otherwise: impl Into<String>) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+impl Rehearsal {
+    fn step(&mut self, step: &Step, partitions: u32, options: &DrillOptions) -> Result<(), String> {
+        match step {
+            Step::Start(name) => self.start(name),
+            Step::Stop(name) | Step::Kill(name) => {
+                let running: Vec<&str> = self.running.iter().map(String::as_str).collect();
+                let mistake = format!("`{name}` is not running here; these are: [{}]", running.join(", "));
+                require(self.running.remove(name), mistake)
+            }
+            Step::Send(events) => self.send(*events, partitions as usize),
+            Step::SendTo { partitions: chosen, events } => {
+                let distinct =
+                    chosen.iter().filter(|index| **index < partitions).collect::<BTreeSet<_>>().len();
+                require(
+                    distinct == chosen.len(),
+                    format!("name partitions from 0 to {}, each once", partitions - 1),
+                )?;
+                self.send(*events, distinct)
+            }
+            Step::Wait(Condition::Replication) => self.require_geo(),
+            Step::Wait(Condition::Faults) => require(self.has_faults, "there is no fault to wait for"),
+            Step::Wait(_) => {
+                require(!self.running.is_empty(), "no consumer is running, so this would never come true")?;
+                require(!self.holding, "consumers are held; release them first")
+            }
+            Step::EnableGeo(setup) => self.enable(setup),
+            Step::Replication(change) => {
+                self.require_geo()?;
+                change.region.as_ref().map_or(Ok(()), |region| self.secondary(region).map(drop))
+            }
+            Step::Failover { to, .. } => self.secondary(to).map(|index| self.regions.swap(0, index)),
+            Step::AliasFailover => {
+                self.regions.clear();
+                require(!std::mem::replace(&mut self.alias_moved, true), "an alias fails over only once")
+            }
+            Step::Fault(fault) => {
+                self.has_faults = true;
+                let on_blob = fault.effect == Effect::Outage || fault.on.contains(&Operation::Blob);
+                require(
+                    !on_blob || options.store.is_none(),
+                    "a fault cannot strike a store that is not the emulator's",
+                )
+            }
+            Step::ClearFaults => require(std::mem::take(&mut self.has_faults), "there is no fault to clear"),
+            Step::Hold => require(!std::mem::replace(&mut self.holding, true), "consumers are already held"),
+            Step::Release => require(std::mem::take(&mut self.holding), "consumers are not held"),
+            Step::RestartEmulator => {
+                require(
+                    !self.has_faults && !self.holding,
+                    "a restart forgets faults and holds; end them first",
+                )?;
+                require(options.admin.is_none(), "a drill can restart only an emulator of its own")
+            }
+            Step::Expect(expected) => possible(expected),
+            Step::SendRefused | Step::RecreateHub | Step::AdvanceClock(_) | Step::Run(_) => Ok(()),
+        }
+    }
+
+    fn start(&mut self, name: &str) -> Result<(), String> {
+        let role = role_of(name);
+        let Some(consumer) = self.known.get(role) else {
+            return Err(unknown(
+                "consumer",
+                role,
+                &self.known.keys().map(String::as_str).collect::<Vec<_>>(),
+            ));
+        };
+        self.cast.insert(role.into(), consumer.clone());
+        require(
+            self.running.insert(name.into()),
+            format!("`{name}` is already running; call another `{role}#2`"),
+        )
+    }
+
+    fn send(&mut self, events: u32, partitions: usize) -> Result<(), String> {
+        require(events > 0 && partitions > 0, "this sends nothing")?;
+        self.events += u64::from(events) * partitions as u64;
+        require(self.events <= MAX_EVENTS, format!("a drill sends at most {MAX_EVENTS} events in all"))
+    }
+
+    fn enable(&mut self, setup: &GeoSetup) -> Result<(), String> {
+        require(self.regions.is_empty(), "geo-replication is already on")?;
+        self.regions.clone_from(&setup.regions);
+        let distinct: BTreeSet<String> = setup.regions.iter().map(|region| region.to_lowercase()).collect();
+        require(
+            distinct.len() >= 2 && distinct.len() == setup.regions.len(),
+            "name two or more different regions",
+        )
+    }
+
+    fn require_geo(&self) -> Result<(), String> {
+        require(
+            !self.regions.is_empty(),
+            "geo-replication is off here; set `geo`, or add an `enable-geo` step",
+        )
+    }
+
+    fn secondary(&self, name: &str) -> Result<usize, String> {
+        self.require_geo()?;
+        match self.regions.iter().position(|region| region.eq_ignore_ascii_case(name)) {
+            Some(0) => Err(format!("`{name}` is the primary at this point")),
+            Some(index) => Ok(index),
+            None => {
+                Err(unknown("region", name, &self.regions.iter().map(String::as_str).collect::<Vec<_>>()))
+            }
+        }
+    }
+}

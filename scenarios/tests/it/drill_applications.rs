@@ -1,0 +1,81 @@
+//! Applications that go wrong before there is anything to judge. Sound ones are drilled on the official SDKs.
+#![cfg(unix)]
+
+use std::time::Duration;
+
+use hubsim_scenarios::{Drill, DrillConsumer, DrillOptions, DrillReport, Verdict};
+
+async fn drill(application: DrillConsumer, options: DrillOptions) -> DrillReport {
+    let report =
+        Drill::built_in("upgrade").unwrap().run(&options.consumer("new", application)).await.unwrap();
+    assert_eq!(report.verdict, Verdict::Inconclusive, "{report}");
+    report
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    let waiting = async {
+        while !condition() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), waiting).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_missing_command_is_named() {
+    let report = drill(DrillConsumer::command(["no-such-program"]), DrillOptions::default()).await;
+    assert!(report.reasons[0].contains("`no-such-program` could not be started"), "{report}");
+}
+
+#[tokio::test]
+async fn an_early_exit_ends_the_drill_with_its_last_output_and_no_key() {
+    let application = DrillConsumer::shell("echo $TOPIC $EVENTHUB_CONNECTION_STRING; exit 3");
+    let report = drill(application, DrillOptions::default().variable("TOPIC", "hub-${EVENTHUB_NAME}")).await;
+    assert!(report.reasons[0].contains("before it reached the emulator"), "{report}");
+    let line = &report.output[0].lines[0];
+    assert!(
+        line.starts_with("hub-drill Endpoint=sb://") && line.contains("SharedAccessKey=(hidden);"),
+        "{line}"
+    );
+    assert!(report.to_string().contains(line));
+}
+
+#[tokio::test]
+async fn an_application_that_never_connects_is_not_called_stalled() {
+    let report =
+        drill(DrillConsumer::shell("sleep 600"), DrillOptions::default().patience(Duration::from_secs(1)))
+            .await;
+    assert!(report.reasons[0].contains("did not reach the hub"), "{report}");
+}
+
+#[tokio::test]
+async fn an_interruption_ends_the_whole_process_group_and_still_reports() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("pid");
+    let (read, path) =
+        (|file: &std::path::Path| std::fs::read_to_string(file).unwrap_or_default(), file.clone());
+    let options = DrillOptions::default().variable("FILE", file.to_str().unwrap());
+    let options = options.stop_on(async move { until(|| read(&path).ends_with('\n')).await });
+    let report = drill(DrillConsumer::shell("sleep 600 & echo $! > $FILE; wait"), options).await;
+    assert!(report.reasons[0].ends_with("the drill was interrupted"), "{report}");
+    // Where nothing reaps orphans, it stays as a zombie.
+    let status = || read(format!("/proc/{}/stat", read(&file).trim()).as_ref());
+    until(|| status().is_empty() || status().contains(") Z")).await;
+}
+
+#[tokio::test]
+async fn a_service_is_killed_by_its_own_command_when_the_drill_ends() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("log");
+    let (service, path) = (
+        DrillConsumer::service("echo start >> $LOG", "false", "echo kill $HUBSIM_INSTANCE >> $LOG"),
+        file.clone(),
+    );
+    let options = DrillOptions::default().variable("LOG", file.to_str().unwrap());
+    drill(
+        service,
+        options.stop_on(async move { until(|| path.metadata().is_ok_and(|log| log.len() > 0)).await }),
+    )
+    .await;
+    assert_eq!(std::fs::read_to_string(file).unwrap(), "start\nkill old\n");
+}

@@ -1,0 +1,6 @@
+//! Drills, run as users run them.
+
+mod built_in_drills;
+mod drill_applications;
+mod drill_files;
+mod support;
