@@ -22,7 +22,9 @@ use crate::store::{Change, StoreError};
 
 /// How many blocks are fetched beyond the one that a reader is in.
 const READ_AHEAD: usize = 4;
+const INDEXES_AT_ONCE: usize = 16;
 const POSITIONS: Part = Part::Index(IndexKind::Position);
+const TRANSACTIONS: Part = Part::Index(IndexKind::Transaction);
 
 fn is_empty(meta: &ChunkMeta) -> bool {
     meta.bytes == meta.records_from
@@ -157,14 +159,16 @@ impl Log {
     /// What the chunks with no local file list as aborted, if it may reach into `range`. A chunk's record says
     /// whether it has such a list, so none is asked for in vain.
     pub(super) fn aborted_remotely(&self, range: &Range<SequenceNumber>) -> Result<Vec<Aborted>, StoreError> {
-        let mut found = Vec::new();
-        let first = self.remote_reaching(|end| end.sequence > range.start);
-        for copy in first.and_then(|first| self.remote_from(first.meta.id)).unwrap_or_default() {
-            if copy.meta.aborted_from.is_some_and(|first| first < range.end) {
-                let index =
-                    self.store.remote.tier()?.cache.demand(copy, Part::Index(IndexKind::Transaction), None);
-                found.extend_from_slice(index.aborted()?);
-            }
+        let Some(first) = self.remote_reaching(|end| end.sequence > range.start) else {
+            return Ok(Vec::new());
+        };
+        let copies = self.remote_from(first.meta.id).unwrap_or_default().iter();
+        let needed: Vec<_> =
+            copies.filter(|copy| copy.meta.aborted_from.is_some_and(|first| first < range.end)).collect();
+        let (tier, mut found) = (self.store.remote.tier()?, Vec::new());
+        for together in needed.chunks(INDEXES_AT_ONCE) {
+            let indexes: Vec<_> = together.iter().map(|copy| tier.cache.demand(copy, TRANSACTIONS)).collect();
+            indexes.iter().try_for_each(|index| index.aborted().map(|list| found.extend_from_slice(list)))?;
         }
         Ok(found)
     }
@@ -175,10 +179,10 @@ impl Log {
         reached: impl Fn(&Boundary) -> bool,
     ) -> Result<Found, StoreError> {
         let tier = self.store.remote.tier()?;
-        let index = tier.cache.demand(copy, POSITIONS, None);
+        let index = tier.cache.demand(copy, POSITIONS);
         let IndexEntry { mut position, mut before } = index.positions()?.nearest(&reached);
         let range = index.positions()?.block(position, copy.meta.bytes);
-        let block = tier.cache.demand(copy, Part::Block(range.clone()), Some(&index));
+        let block = tier.cache.demand(copy, Part::Block(range.clone()));
         let bytes = block.bytes()?;
         while let Some(header) = Header::decode(&bytes[(position - range.start) as usize..]) {
             let after = header.after(&before);
@@ -203,9 +207,9 @@ impl Log {
         into: &mut Records,
     ) -> Result<ReadPlace, StoreError> {
         let (tier, copy) = (self.store.remote.tier()?, &copies[0]);
-        let index = tier.cache.demand(copy, POSITIONS, None);
+        let index = tier.cache.demand(copy, POSITIONS);
         let range = index.positions()?.block(place.position, copy.meta.bytes);
-        let block = tier.cache.demand(copy, Part::Block(range.clone()), Some(&index));
+        let block = tier.cache.demand(copy, Part::Block(range.clone()));
         let mut held = vec![block.clone()];
         read_ahead(&tier, copies, range.end, &mut held);
         into.held = held;
@@ -238,15 +242,14 @@ fn read_ahead(
 ) -> Option<()> {
     let mut wanted = READ_AHEAD;
     for copy in copies {
-        let index = tier.cache.read_ahead(copy, POSITIONS, None)?;
-        held.push(index.clone());
+        let index = tier.cache.read_ahead(copy, POSITIONS)?;
         match index.positions() {
             Ok(positions) => {
                 while position < copy.meta.bytes {
                     wanted = wanted.checked_sub(1)?;
                     let range = positions.block(position, copy.meta.bytes);
                     position = range.end;
-                    held.push(tier.cache.read_ahead(copy, Part::Block(range), Some(&index))?);
+                    held.push(tier.cache.read_ahead(copy, Part::Block(range))?);
                 }
             }
             Err(_) => wanted = wanted.checked_sub(1)?,

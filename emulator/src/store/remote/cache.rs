@@ -22,6 +22,8 @@ use crate::store::StoreError;
 const FAILURE_KEPT: Duration = Duration::from_secs(1);
 /// What an entry takes besides its piece.
 const ENTRY_BYTES: u64 = 512;
+/// For indexes, on top of the limit for blocks.
+const INDEX_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
@@ -42,8 +44,6 @@ struct Slot {
     outcome: OnceLock<Result<Piece, (Instant, RemoteError)>>,
     waiters: Mutex<Vec<Waiter>>,
     weight: u64,
-    /// A block cannot be found without its index, so it holds that.
-    _index: Option<Download>,
 }
 
 /// A piece that has arrived, or will. Holding this keeps it in the cache.
@@ -111,20 +111,22 @@ impl Download {
 struct Entries {
     slots: LruCache<(CopyId, Part), Download>,
     bytes: u64,
+    limit: u64,
 }
 
 impl Entries {
-    /// Evicts what nobody holds until at most `bytes` are left, if it can.
-    fn shrink_to(&mut self, bytes: u64) {
+    /// Evicts what nobody holds until `wanted` more bytes fit. Returns whether they do.
+    fn make_room(&mut self, wanted: u64) -> bool {
         let (mut left, mut doomed) = (self.bytes, Vec::new());
         for (key, download) in self.slots.iter().rev().filter(|(_, slot)| Arc::strong_count(&slot.0) == 1) {
-            if left <= bytes {
+            if left + wanted <= self.limit {
                 break;
             }
             left -= download.0.weight;
             doomed.push(key.clone());
         }
         doomed.iter().for_each(|key| self.remove(key));
+        self.bytes + wanted <= self.limit
     }
 
     fn remove(&mut self, key: &(CopyId, Part)) {
@@ -135,68 +137,51 @@ impl Entries {
 pub struct Cache {
     storage: Arc<dyn RemoteStorage>,
     runtime: Handle,
-    limit: u64,
-    entries: Mutex<Entries>,
+    blocks: Mutex<Entries>,
+    /// Apart, since a read needs its indexes and its block at once, and neither may push the other out.
+    indexes: Mutex<Entries>,
 }
 
 impl Cache {
     pub fn new(storage: Arc<dyn RemoteStorage>, runtime: Handle, limit: u64) -> Self {
-        Self {
-            storage,
-            runtime,
-            limit,
-            entries: Mutex::new(Entries { slots: LruCache::unbounded(), bytes: 0 }),
-        }
+        let entries = |limit| Mutex::new(Entries { slots: LruCache::unbounded(), bytes: 0, limit });
+        Self { storage, runtime, blocks: entries(limit), indexes: entries(INDEX_BYTES) }
     }
 
+    /// What the blocks take.
     pub fn bytes(&self) -> u64 {
-        self.entries.lock().bytes
+        self.blocks.lock().bytes
     }
 
     /// Gives back what readers held beyond the limit.
     pub fn trim(&self) {
-        self.entries.lock().shrink_to(self.limit);
+        self.blocks.lock().make_room(0);
     }
 
-    /// `index` is the position index that a block was found by.
-    pub fn demand(&self, chunk: &Arc<RemoteChunk>, part: Part, index: Option<&Download>) -> Download {
-        self.get(chunk, part, index, u64::MAX).expect("a demand has no limit")
+    pub fn demand(&self, chunk: &Arc<RemoteChunk>, part: Part) -> Download {
+        self.get(chunk, part, true).expect("a demand is always met")
     }
 
     /// As [`Self::demand`], if there is room.
-    pub fn read_ahead(
-        &self,
-        chunk: &Arc<RemoteChunk>,
-        part: Part,
-        index: Option<&Download>,
-    ) -> Option<Download> {
-        self.get(chunk, part, index, self.limit)
+    pub fn read_ahead(&self, chunk: &Arc<RemoteChunk>, part: Part) -> Option<Download> {
+        self.get(chunk, part, false)
     }
 
-    fn get(
-        &self,
-        chunk: &Arc<RemoteChunk>,
-        part: Part,
-        index: Option<&Download>,
-        most: u64,
-    ) -> Option<Download> {
-        let (key, mut entries) = ((chunk.id, part.clone()), self.entries.lock());
+    fn get(&self, chunk: &Arc<RemoteChunk>, part: Part, demanded: bool) -> Option<Download> {
+        let (mut entries, weight) = match &part {
+            Part::Index(_) => (self.indexes.lock(), ENTRY_BYTES + PositionIndex::weight(&chunk.meta)),
+            Part::Block(range) => (self.blocks.lock(), ENTRY_BYTES + range.end - range.start),
+        };
+        let key = (chunk.id, part.clone());
         match entries.slots.get(&key) {
             Some(download) if download.failed_long_ago() => entries.remove(&key),
             Some(download) => return Some(download.clone()),
             None => {}
         }
-        let weight = ENTRY_BYTES
-            + match &part {
-                Part::Index(_) => PositionIndex::weight(&chunk.meta),
-                Part::Block(range) => range.end - range.start,
-            };
-        entries.shrink_to(self.limit.saturating_sub(weight));
-        if entries.bytes + weight > most {
+        if !entries.make_room(weight) && !demanded {
             return None;
         }
-        let slot =
-            Slot { outcome: OnceLock::new(), waiters: Mutex::default(), weight, _index: index.cloned() };
+        let slot = Slot { outcome: OnceLock::new(), waiters: Mutex::default(), weight };
         let download = Download(Arc::new(slot));
         entries.slots.put(key, download.clone());
         entries.bytes += weight;
