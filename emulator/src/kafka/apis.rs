@@ -68,7 +68,7 @@ apis! {
         Structs(&[Text, Structs(&[I32, Since(9, &I32), I64, Since(12, &I32), Since(5, &I64), I32])]),
         Since(7, &TOPICS), Since(11, &Text),
     ];
-    ListOffsets 1..=7 => list_offsets, [I32, Since(2, &I8), Structs(&[Text, Structs(&[I32, Since(4, &I32), I64])])];
+    ListOffsets 1..=7 => list_offsets.await, [I32, Since(2, &I8), Structs(&[Text, Structs(&[I32, Since(4, &I32), I64])])];
     Metadata 0..=12 => metadata, [Structs(&[Since(10, &Fixed(16)), Text]), Since(4, &I8), Since(8, &Until(10, &I8)), Since(8, &I8)];
     OffsetCommit 2..=8 => offset_commit, [
         Text, I32, Text, Since(7, &Text), Until(4, &I64),

@@ -169,10 +169,12 @@ impl Connection {
         }
     }
 
-    pub(super) fn list_offsets(&mut self, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    pub(super) async fn list_offsets(&mut self, request: ListOffsetsRequest) -> ListOffsetsResponse {
         let committed_only = request.isolation_level == READ_COMMITTED;
-        let topics = request.topics.into_iter().map(|topic| {
-            let answers = topic.partitions.iter().map(|asked| {
+        let mut topics = Vec::new();
+        for topic in request.topics {
+            let mut answers = Vec::new();
+            for asked in &topic.partitions {
                 let position = match asked.timestamp {
                     -1 => Position::Latest,
                     -2 => Position::Earliest,
@@ -181,18 +183,21 @@ impl Connection {
                 };
                 let of = partition(&topic.name, asked.partition_index);
                 let answer = ListOffsetsPartitionResponse::default().with_partition_index(of.index);
-                match self.broker.offset_at(of, asked.current_leader_epoch, committed_only, position) {
-                    Ok((offset, segment, time)) => answer
-                        .with_offset(offset.0 as i64)
-                        .with_leader_epoch(if self.version >= 4 { segment.0 as i32 } else { -1 })
-                        // Java's consumer throws on an offset that was found by time and has none.
-                        .with_timestamp(time.map_or(asked.timestamp.max(-1), |time| time.0)),
-                    Err(denial) => answer.with_error_code(Role::Leader.code(&denial)),
-                }
-            });
-            ListOffsetsTopicResponse::default().with_partitions(answers.collect()).with_name(topic.name)
-        });
-        ListOffsetsResponse::default().with_topics(topics.collect())
+                self.broker.fetch_remote_position(of, position).await;
+                answers.push(
+                    match self.broker.offset_at(of, asked.current_leader_epoch, committed_only, position) {
+                        Ok((offset, segment, time)) => answer
+                            .with_offset(offset.0 as i64)
+                            .with_leader_epoch(if self.version >= 4 { segment.0 as i32 } else { -1 })
+                            // Java's consumer throws on an offset that was found by time and has none.
+                            .with_timestamp(time.map_or(asked.timestamp.max(-1), |time| time.0)),
+                        Err(denial) => answer.with_error_code(Role::Leader.code(&denial)),
+                    },
+                );
+            }
+            topics.push(ListOffsetsTopicResponse::default().with_partitions(answers).with_name(topic.name));
+        }
+        ListOffsetsResponse::default().with_topics(topics)
     }
 
     pub(super) fn offset_for_leader_epoch(

@@ -13,7 +13,7 @@ use crate::broker::journal::OpenRange;
 use crate::broker::namespace::{Namespace, State};
 use crate::broker::partition::{ReaderSlot, event_range};
 use crate::broker::signal::LinkSignal;
-use crate::broker::tiering::RemoteWait;
+use crate::broker::tiering::{RemoteWait, across_tiers};
 use crate::model::kafka::Denial;
 use crate::model::kafka::offsets::{check_leader_epoch, end_of_epoch};
 use crate::model::kafka::producers::Aborted;
@@ -89,6 +89,11 @@ fn ends(
     let end = namespace.visible_end(state, log)?.sequence;
     let unstable = log.producers().kafka.first_unstable().unwrap_or(end);
     Ok((end, unstable.max(log.begin().sequence).min(end)))
+}
+
+/// The time after which to look for the first event from `time` on.
+fn just_before(log: &Log, time: Timestamp) -> Timestamp {
+    log.begin().last.map_or(time, |expired| time.max(expired.enqueued)).minus(Duration::from_millis(1))
 }
 
 fn check_offset(log: &Log, offset: i64) -> Result<SequenceNumber, Denial> {
@@ -342,6 +347,20 @@ impl KafkaClient {
         })
     }
 
+    /// Waits for whatever [`Self::offset_at`] will need from the remote tier. Any error is left for that to meet.
+    pub async fn fetch_remote_position(&mut self, of: TopicPartition<'_>, position: Position) {
+        let Position::From(time) = position else { return };
+        let namespace = self.client.namespace();
+        let _ = across_tiers(|| {
+            let state = namespace.state.read();
+            let Ok((_, partition)) = of.find(&state) else { return Ok(()) };
+            let log = &partition.lock().log;
+            let time = just_before(log, time);
+            Ok(log.remote_after(time).map_or(Ok(()), |_| log.first_after(time).map(drop))?)
+        })
+        .await;
+    }
+
     /// The offset of a position, its leader epoch, and the time of the event there if one was looked for. A time
     /// after the last event gives the end, as on Azure.
     pub fn offset_at(
@@ -358,8 +377,7 @@ impl KafkaClient {
                 Position::Earliest | Position::Latest => None,
                 Position::Newest => log.end().last,
                 Position::From(time) => {
-                    let time = log.begin().last.map_or(time, |expired| time.max(expired.enqueued));
-                    log.first_after(time.minus(Duration::from_millis(1)))?.map(|found| found.header.first)
+                    log.first_after(just_before(log, time))?.map(|found| found.header.first)
                 }
             };
             let stamp = stamp.filter(|stamp| stamp.sequence < end);
