@@ -33,6 +33,7 @@ enum Asked {
     Latest,
     NumericOffset,
     BareSequence,
+    KafkaOffset,
     Other,
 }
 
@@ -44,6 +45,7 @@ impl Asked {
         match value {
             "-1" => Self::Earliest,
             "@latest" => Self::Latest,
+            _ if filter.starts_with("kafka") => Self::KafkaOffset,
             _ if filter.contains("x-opt-offset") && is_number(value) => Self::NumericOffset,
             _ if filter.contains("x-opt-sequence-number")
                 && is_number(value.trim_start_matches("-1:").trim_start_matches(':')) =>
@@ -112,6 +114,15 @@ impl Opening<'_> {
                 ),
                 "Resume and reconnect by offset, or by segment and sequence number. If the library reconnects by \
                  number, stop the consumer before a forced failover, so that it resumes from its checkpoint.",
+            )
+        } else if let Some(cut) = setting.cut.filter(|_| skipped && asked == Asked::KafkaOffset) {
+            (
+                format!(
+                    "a failover had cut {} to {}, and the client did not check for truncation",
+                    cut.first, cut.last
+                ),
+                "Use a Kafka client that checks leader epochs, such as Java's or librdkafka, or stop the consumer \
+                 before a forced failover, so that it resumes from its committed offset.",
             )
         } else if asked == Asked::NumericOffset && setting.promoted {
             (

@@ -24,6 +24,8 @@ pub struct Observer {
     pub stray: Option<String>,
     hub: String,
     group: String,
+    /// Of the credential that applications are given.
+    key_name: String,
     /// For each of the stage's namespaces.
     cursors: Vec<Option<String>>,
     /// By the namespace's index and the hub's incarnation.
@@ -48,6 +50,7 @@ impl Observer {
             stray: None,
             hub: stage.hub.name.clone(),
             group: group.into(),
+            key_name: super::variables::part(&stage.connection_string, "SharedAccessKeyName=").into(),
             cursors,
             lives: BTreeMap::from([((0, incarnation), 0)]),
             readers: BTreeMap::new(),
@@ -181,9 +184,12 @@ impl Observer {
     }
 
     fn attached(&mut self, namespace: usize, attachment: Attachment) {
+        // A Kafka fetch names no group, so one that the emulator could not place is known by its credential.
+        let is_given = attachment.key_name.as_ref() == Some(&self.key_name);
+        let unplaced = is_given.then_some(self.group.as_str());
         let Attachment { reader, subject, incarnation, segment, first_sequence, assumptions, .. } =
             attachment;
-        if !self.is_ours(subject.hub.as_deref(), subject.group.as_deref()) {
+        if !self.is_ours(subject.hub.as_deref(), subject.group.as_deref().or(unplaced)) {
             if let Some(group) = subject.group.filter(|group| group != super::stage::AUDIT_GROUP) {
                 let hub = subject.hub.unwrap_or_default();
                 self.stray = Some(format!("a reader attached to the hub '{hub}' in the group '{group}'"));

@@ -212,6 +212,7 @@ fn on_ports_of(builder: Builder, endpoints: &Endpoints) -> Builder {
         (Listener::Amqp, endpoints.amqp.as_ref()),
         (Listener::Amqps, endpoints.amqps.as_ref()),
         (Listener::Blob, endpoints.blob.as_ref()),
+        (Listener::Kafka, endpoints.kafka.as_ref()),
     ];
     addresses.into_iter().fold(builder, |builder, (listener, address)| {
         let port = address.and_then(|address| address.rsplit(':').next()?.parse().ok());

@@ -29,8 +29,16 @@ pub fn check(name: &str, value: &str) -> Result<(), String> {
 }
 
 /// The text between `start` and the next `;`.
-fn part<'a>(connection_string: &'a str, start: &str) -> &'a str {
+pub fn part<'a>(connection_string: &'a str, start: &str) -> &'a str {
     connection_string.split_once(start).and_then(|(_, rest)| rest.split(';').next()).unwrap_or_default()
+}
+
+fn bootstrap_server(connection_string: &str, tls: bool) -> String {
+    let authority = part(connection_string, "sb://").trim_end_matches('/');
+    match authority.rsplit_once(':') {
+        Some((_, port)) if port.parse::<u16>().is_ok() => authority.into(),
+        _ => format!("{authority}:{}", if tls { 5671 } else { 5672 }),
+    }
 }
 
 pub fn for_applications(drill: &Drill, options: &DrillOptions, stage: &Stage) -> Vec<(String, String)> {
@@ -55,7 +63,8 @@ pub fn for_applications(drill: &Drill, options: &DrillOptions, stage: &Stage) ->
         ),
         blob_container: Some(drill.plan.container().into()),
         admin: Some(admin.clone()),
-        kafka: None,
+        // Every port answers Kafka, and this one is known even of an emulator that is not the drill's own.
+        kafka: Some(bootstrap_server(&connection_string, options.tls)),
     }
     .pairs();
     let mut set = |name: &str, value: &str| pairs.push((name.into(), value.into()));
