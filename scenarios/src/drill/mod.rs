@@ -43,6 +43,7 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "store-outage",
     "flaky-network",
     "geo-rollout",
+    "tiered-failover",
 ];
 
 /// Why a drill did not start. Whatever goes wrong after that is in its report.

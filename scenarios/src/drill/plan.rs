@@ -137,6 +137,10 @@ pub enum Step {
     AliasFailover,
     /// Deletes the hub, and makes it again.
     RecreateHub,
+    /// Adds a storage account in the drill's own directory. The first one turns tiering on.
+    AddAccount(String),
+    /// Sends a storage account no more chunks, and moves those that it has to the others.
+    DrainAccount(String),
     /// Moves the log's clock forward.
     #[serde(with = "humantime_serde")]
     #[schema(value_type = String)]
@@ -172,6 +176,8 @@ pub enum Condition {
     Balance,
     /// Every region has every event.
     Replication,
+    /// Every closed chunk that all regions have is only in the remote tier, and draining accounts are empty.
+    Tiering,
     /// Every fault has struck.
     Faults,
 }
@@ -184,6 +190,7 @@ impl fmt::Display for Condition {
             Self::Checkpoints => "checkpoints",
             Self::Balance => "the partitions to be shared out",
             Self::Replication => "replication to catch up",
+            Self::Tiering => "chunks to move to the remote tier",
             Self::Faults => "the faults to strike",
         })
     }
@@ -211,6 +218,8 @@ impl fmt::Display for Step {
             Self::Failover { to, forced: false } => write!(f, "fail over to {to}, as planned"),
             Self::AliasFailover => f.write_str("fail the alias over"),
             Self::RecreateHub => f.write_str("delete the hub and make it again"),
+            Self::AddAccount(name) => write!(f, "add the storage account {name}"),
+            Self::DrainAccount(name) => write!(f, "drain the storage account {name}"),
             Self::AdvanceClock(by) => write!(f, "advance the clock by {}", humantime::format_duration(*by)),
             Self::Fault(fault) => {
                 write!(f, "add a fault: {}", serde_json::json!(fault.effect).as_str().unwrap_or_default())

@@ -130,6 +130,8 @@ struct Rehearsal {
     /// The primary first.
     regions: Vec<String>,
     events: u64,
+    /// The storage accounts that are not draining.
+    accounts: BTreeSet<String>,
     has_faults: bool,
     holding: bool,
     alias_moved: bool,
@@ -160,6 +162,9 @@ impl Rehearsal {
             }
             Step::Wait(Condition::Replication) => self.require_geo(),
             Step::Wait(Condition::Faults) => require(self.has_faults, "there is no fault to wait for"),
+            Step::Wait(Condition::Tiering) => {
+                require(!self.accounts.is_empty(), "no storage account takes chunks here")
+            }
             Step::Wait(_) => {
                 require(!self.running.is_empty(), "no consumer is running, so this would never come true")?;
                 require(!self.holding, "consumers are held; release them first")
@@ -192,6 +197,20 @@ impl Rehearsal {
                 )?;
                 require(options.admin.is_none(), "a drill can restart only an emulator of its own")
             }
+            Step::AddAccount(name) => {
+                require(
+                    options.admin.is_none(),
+                    "all namespaces share the storage accounts, so a drill adds them only to an emulator of its own",
+                )?;
+                require(
+                    self.accounts.insert(name.to_ascii_lowercase()),
+                    format!("`{name}` has been added already"),
+                )
+            }
+            Step::DrainAccount(name) => require(
+                self.accounts.remove(&name.to_ascii_lowercase()),
+                format!("`{name}` is not a storage account that takes chunks here"),
+            ),
             Step::Expect(expected) => possible(expected),
             Step::SendRefused | Step::RecreateHub | Step::AdvanceClock(_) | Step::Run(_) => Ok(()),
         }

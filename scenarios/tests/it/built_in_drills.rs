@@ -66,6 +66,7 @@ drills! {
     store_outage: 90, [EXACT; 4];
     flaky_network: 90, [EXACT; 4];
     geo_rollout: 125, ["pass: 95 repeated", EXACT, "pass: 25 repeated", EXACT];
+    tiered_failover: 1300, ["pass: 80 lost"; 4];
 }
 
 #[tokio::test]

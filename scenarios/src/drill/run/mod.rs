@@ -10,6 +10,7 @@ mod sender;
 mod stage;
 mod steps;
 mod store;
+mod tiering;
 pub mod variables;
 mod waits;
 

@@ -49,6 +49,8 @@ impl Run<'_> {
                 self.observer.reborn(admin.create_hub(self.stage.hub.clone()).await?.incarnation, false);
                 self.observer.learn_regions(&self.stage).await?;
             }
+            Step::AddAccount(name) => self.add_account(name).await?,
+            Step::DrainAccount(name) => self.drain_account(name).await?,
             Step::AdvanceClock(by) => {
                 self.observe().await?;
                 admin.advance_clock(*by).await?;

@@ -82,6 +82,7 @@ impl Run<'_> {
                 let behind = regions.iter().find(|region| region.lag_events > 0);
                 return Ok(behind.map(|region| format!("{} lacks {} events", region.name, region.lag_events)));
             }
+            Condition::Tiering => return self.untiered().await,
             Condition::Faults => {
                 let faults = self.stage.admin.faults().await?;
                 let idle = faults.iter().find(|fault| fault.hits == 0 && self.faults.contains(&fault.name));
@@ -138,7 +139,8 @@ impl Run<'_> {
             self.consumers.require_alive(self.observer.progress.signs_of_life)?;
         }
         let is_late = wait.began.elapsed() > self.patience;
-        let on_consumers = !matches!(wait.what, Condition::Replication | Condition::Faults);
+        let on_consumers =
+            !matches!(wait.what, Condition::Replication | Condition::Faults | Condition::Tiering);
         if let Some((name, silence)) = self.consumers.silent_for(signs_of_life).filter(|_| on_consumers)
             && (is_late || silence > FIRST_CONTACT && self.options.patience.is_none() && signs_of_life == 0)
         {
