@@ -20,6 +20,9 @@ mod codec;
 mod config;
 mod emulator;
 mod http;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod kafka;
 mod listen;
 mod model;
