@@ -78,8 +78,10 @@ fn geo() -> Result<()> {
             timed(|| server.command(&["geo", "failover", "--to", "west", "--forced"])).map(millis)
         })
     };
+    // A cut walks the open chunk, so both sizes leave that equally full: 867 of these batches fill a chunk.
+    let (small, large) = (4 * (867 + 133), 4 * (11 * 867 + 133));
     compare("forced failover with 3 GB stored / with 0.3 GB", "ms", 3, || {
-        Ok((failover(40_000)?, failover(4000)?))
+        Ok((failover(large)?, failover(small)?))
     })
 }
 
