@@ -90,9 +90,25 @@ impl Request {
         self.header("content-type", "application/json")
     }
 
-    /// A conditional write that is repeated would seem to have lost to itself.
+    /// A conditional write that took effect and is repeated would seem to have lost to itself.
     fn can_repeat(&self) -> bool {
         self.method != Method::POST && !self.headers.keys().any(|name| name.starts_with("if-"))
+    }
+}
+
+/// What is known of a request that failed in a way that may pass.
+#[derive(Clone, Copy, PartialEq)]
+enum Setback {
+    NotDone,
+    PerhapsDone,
+}
+
+/// A request that got no answer.
+struct Unanswered(Error, Option<Setback>);
+
+impl From<Error> for Unanswered {
+    fn from(error: Error) -> Self {
+        Self(error, None)
     }
 }
 
@@ -104,7 +120,11 @@ impl Account {
             Service::Table => ("TableEndpoint", "table", 10002),
         };
         if parts.flag("UseDevelopmentStorage")? {
-            let url = format!("http://127.0.0.1:{development_port}/{DEVELOPMENT_ACCOUNT}");
+            // As in .NET, only its scheme and host count.
+            let proxy = parts.get("DevelopmentStorageProxyUri")?.unwrap_or("http://127.0.0.1").parse::<Uri>();
+            let (scheme, host) = (proxy.as_ref().ok().and_then(|proxy| proxy.scheme_str().zip(proxy.host())))
+                .ok_or_else(|| malformed("has a DevelopmentStorageProxyUri that is not a URL"))?;
+            let url = format!("{scheme}://{host}:{development_port}/{DEVELOPMENT_ACCOUNT}");
             return Self::new(service, &url, Auth::key(DEVELOPMENT_ACCOUNT, DEVELOPMENT_KEY)?);
         }
         if parts.get("Endpoint")?.is_some() {
@@ -159,26 +179,34 @@ impl Account {
 
     /// Returns any answer, whatever its status.
     pub async fn send(&self, request: Request) -> Result<Response> {
-        let delays = if request.can_repeat() { &RETRY_DELAYS[..] } else { &[] };
-        for delay in delays {
-            match self.send_once(&request).await {
-                Ok(response) if response.status.is_server_error() => {}
-                Err(error) if error.kind() == ErrorKind::Store => {}
-                done => return done,
+        let mut delays = RETRY_DELAYS.into_iter();
+        loop {
+            let (outcome, setback) = match self.send_once(&request).await {
+                Ok(response) => {
+                    let setback = response.setback();
+                    (Ok(response), setback)
+                }
+                Err(Unanswered(error, setback)) => (Err(error), setback),
+            };
+            let again = setback.is_some_and(|setback| setback == Setback::NotDone || request.can_repeat());
+            match delays.next().filter(|_| again) {
+                Some(delay) => tokio::time::sleep(delay).await,
+                None => return outcome,
             }
-            tokio::time::sleep(*delay).await;
         }
-        self.send_once(&request).await
     }
 
-    async fn send_once(&self, request: &Request) -> Result<Response> {
+    async fn send_once(&self, request: &Request) -> Result<Response, Unanswered> {
         let exchange = async {
-            let outgoing = self.build(request).await?;
-            let response = self.http.request(outgoing).await.map_err(|error| self.unreachable(&error))?;
+            let response = self.http.request(self.build(request).await?).await.map_err(|error| {
+                let setback = if error.is_connect() { Setback::NotDone } else { Setback::PerhapsDone };
+                Unanswered(self.unreachable(&error), Some(setback))
+            })?;
             let (head, body) = response.into_parts();
             let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await;
-            let body = body.map_err(|error| self.unreachable(&*error))?.to_bytes();
-            Ok(Response { status: head.status, headers: head.headers, body })
+            let body =
+                body.map_err(|error| Unanswered(self.unreachable(&*error), Some(Setback::PerhapsDone)))?;
+            Ok(Response { status: head.status, headers: head.headers, body: body.to_bytes() })
         };
         let silent =
             |_| Error::new(ErrorKind::Timeout, format!("no answer from {} within {TIMEOUT:?}", self.origin));
@@ -237,7 +265,10 @@ impl Account {
         // Our Blob requests have no body, so most of the standard headers' lines are empty.
         let mut text =
             format!("{method}\n\n\n\n\n\n\n\n{}\n{}\n\n\n", header("if-match"), header("if-none-match"));
-        for (name, value) in headers.iter().filter(|(name, _)| name.starts_with("x-ms-")) {
+        let mut own: Vec<_> = headers.iter().filter(|(name, _)| name.starts_with("x-ms-")).collect();
+        // Azure sorts names as words: it passes over hyphens, and puts an underscore before a digit.
+        own.sort_by_cached_key(|(name, _)| name.replace('-', "").replace('_', " "));
+        for (name, value) in own {
             let _ = writeln!(text, "{name}:{value}");
         }
         text.push_str(resource);
@@ -265,6 +296,16 @@ impl fmt::Debug for Account {
 impl Response {
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    fn setback(&self) -> Option<Setback> {
+        match self.status.as_u16() {
+            // Storage throttles with the first, and Cosmos DB's tables with the second.
+            503 if self.code() == "ServerBusy" => Some(Setback::NotDone),
+            429 => Some(Setback::NotDone),
+            408 | 500 | 502..=504 => Some(Setback::PerhapsDone),
+            _ => None,
+        }
     }
 
     /// Azure's name for the error. The Table service may give it only in the body.

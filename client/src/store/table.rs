@@ -95,9 +95,13 @@ impl TableStore {
             })?;
             rows.extend(page.value);
             let headers = ["x-ms-continuation-nextpartitionkey", "x-ms-continuation-nextrowkey"];
-            next = headers.map(|name| response.header(name).to_owned());
-            if next[0].is_empty() {
+            // A page can be empty and not be the last, and the second token can be missing.
+            let asked = std::mem::replace(&mut next, headers.map(|name| response.header(name).to_owned()));
+            if next.iter().all(String::is_empty) {
                 return Ok(rows);
+            }
+            if next == asked {
+                return Err(Error::protocol("the answer to a query names itself as the next page"));
             }
         }
     }

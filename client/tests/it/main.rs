@@ -6,5 +6,6 @@ mod generations;
 mod processing;
 mod receiving;
 mod sending;
+mod storage_replies;
 mod stores;
 mod support;

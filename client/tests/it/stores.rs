@@ -113,6 +113,10 @@ pub async fn blob_contract(connection_string: &str, container: &str) {
     store.create_container().await.unwrap();
     contract(&store).await;
 
+    // Signed in another order than that of their bytes.
+    let awkward = BTreeMap::from([("key1".into(), "a".into()), ("key_1".into(), "b".into())]);
+    assert!(store.write_blob("awkward", &awkward, BlobCondition::Absent).await.unwrap().is_some());
+
     let name = "ns/hub/$default/checkpoint/7";
     let garbled = BTreeMap::from([("offset".into(), "5".into()), ("sequencenumber".into(), "<five>".into())]);
     let etag = store.write_blob(name, &garbled, BlobCondition::Absent).await.unwrap().unwrap();
@@ -200,6 +204,7 @@ fn a_bad_storage_connection_string_names_its_fault_and_not_its_key() {
         ("SharedAccessSignature=sig=s3cr3t", "no BlobEndpoint"),
         ("AccountName=a;AccountKey=AAAA;SharedAccessSignature=sig=s3cr3t", "both"),
         ("AccountName=a;AccountKey=AAAA;BlobEndpoint=http://localhost/?sig=s3cr3t", "without a query"),
+        ("UseDevelopmentStorage=true;DevelopmentStorageProxyUri=s3cr3t", "not a URL"),
         ("Endpoint=sb://h;SharedAccessKeyName=a;SharedAccessKey=s3cr3t", "for Event Hubs"),
     ] {
         let message = BlobStore::new(text, "checkpoints").unwrap_err().to_string();
@@ -211,38 +216,4 @@ fn a_bad_storage_connection_string_names_its_fault_and_not_its_key() {
 async fn the_emulator_s_blob_endpoint_keeps_the_contract() {
     let emulator = hubsim_emulator::Emulator::builder().start().await.unwrap();
     blob_contract(emulator.blob_connection_string(), "checkpoints").await;
-}
-
-#[tokio::test]
-async fn a_blob_store_presents_its_bearer_token_and_follows_pages() {
-    use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _};
-
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/account", listener.local_addr().unwrap());
-    let serve_page = async |name: &str, marker: &str| {
-        let mut socket = tokio::io::BufReader::new(listener.accept().await.unwrap().0);
-        let mut head = String::new();
-        while socket.read_line(&mut head).await.unwrap() > 2 {}
-        let properties = "<Etag>1</Etag><Last-Modified>Thu, 01 Jan 2026 00:00:00 GMT</Last-Modified>";
-        let blobs =
-            format!("<Blobs><Blob><Name>{name}</Name><Properties>{properties}</Properties></Blob></Blobs>");
-        let page = format!(
-            "\u{feff}<EnumerationResults>{blobs}<NextMarker>{marker}</NextMarker></EnumerationResults>"
-        );
-        socket
-            .write_all(format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{page}").as_bytes())
-            .await
-            .unwrap();
-        head
-    };
-    let store =
-        BlobStore::with_token_provider(&url, "container", AccessToken::new("t0ken", SystemTime::now()))
-            .unwrap();
-    let serve = async { (serve_page("a", "2!b").await, serve_page("b", "").await) };
-    let (blobs, (first, second)) = tokio::join!(store.list_blobs(""), serve);
-    assert!(blobs.unwrap().iter().map(|blob| &blob.name).eq(["a", "b"]));
-    assert!(
-        first.contains("authorization: Bearer t0ken\r\n") && second.contains("&marker=2%21b&"),
-        "{first}{second}"
-    );
 }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use hubsim_client::BlobCondition;
+use hubsim_client::{BlobCondition, ErrorKind};
 use serde::{Deserialize, Serialize};
 
 use super::diagnosis::SafePlace;
@@ -290,12 +290,16 @@ impl Doctor {
             };
             let why = match written {
                 Ok(true) => continue,
-                Ok(false) => "something else has written it since the plan was made".into(),
-                Err(error) => error.to_string(),
+                Ok(false) => "was not changed: something else has written it since the plan was made".into(),
+                // An answer can be lost after the write has taken effect.
+                Err(error) if matches!(error.kind(), ErrorKind::Store | ErrorKind::Timeout) => {
+                    format!("may or may not have been changed: {error}")
+                }
+                Err(error) => format!("was not changed: {error}"),
             };
             let (blob, all, backup) = (&change.blob, plan.changes.len(), backup.display());
             return Err(DoctorError::Refused(format!(
-                "{blob:?} was not changed: {why}. {done} of {all} were, and {backup} can restore them"
+                "{blob:?} {why}. {done} of {all} were, and {backup} can restore them"
             )));
         }
         Ok(())
