@@ -48,6 +48,8 @@ pub struct Catalogue {
 
 impl Catalogue {
     pub(super) fn open(path: PathBuf, durable: bool) -> Result<Self, StoreError> {
+        // It holds the keys of the remote tier's accounts.
+        super::directory::make_private(&path)?;
         let catalogue = Self { path, db: Mutex::new(None), durable };
         catalogue.write(|_| Ok(()))?;
         Ok(catalogue)

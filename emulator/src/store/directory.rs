@@ -23,7 +23,10 @@ pub struct Directory {
 impl Directory {
     pub fn open(path: Option<&Path>) -> Result<Self, StoreError> {
         let Some(path) = path else { return Self::temporary() };
-        fs::create_dir_all(path).map_err(|error| StoreError::Unwritable { path: path.into(), error })?;
+        // One that exists may be a volume, from which other users read the CA's certificate.
+        if !path.is_dir() {
+            make_private(path)?;
+        }
         Self::lock(path.into(), false)
     }
 
@@ -31,6 +34,7 @@ impl Directory {
         let parent = std::env::temp_dir();
         remove_abandoned(&parent);
         let path = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir_in(&parent).at(&parent)?.keep();
+        make_private(&path)?;
         let directory = Self::lock(path, true)?;
         fs::write(directory.path.join(DISPOSABLE), "").at(&directory.path)?;
         Ok(directory)
@@ -79,6 +83,17 @@ impl Drop for Directory {
         // Closing alone would leave the lock with any child process that has been forked and not yet started.
         let _ = self.marker.unlock();
     }
+}
+
+/// Makes a directory if need be, and closes it to all but its owner.
+pub(super) fn make_private(path: &Path) -> Result<(), StoreError> {
+    fs::create_dir_all(path).map_err(|error| StoreError::Unwritable { path: path.into(), error })?;
+    // Some mounts, such as a Windows folder in a container, have no permissions to set.
+    #[cfg(unix)]
+    if let Err(error) = fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700)) {
+        tracing::warn!("other users may be able to read {}: {error}", path.display());
+    }
+    Ok(())
 }
 
 /// Removes what killed emulators left behind. A live one still holds its lock.

@@ -47,6 +47,7 @@ async fn bad_accounts_and_limits_are_refused_and_no_key_is_shown() {
             "valid URL",
         ),
         ("tier add ../a scratch", 2, "not a valid storage account name"),
+        ("tier add AccountName=a;AccountKey=SECRET scratch", 2, "name comes first"),
         ("tier set --chunk-size 1", 2, "from 1KiB to 1GiB"),
         ("tier drain a", 1, "no storage account 'a'"),
         ("tier list", 0, "Tiering is off"),
@@ -65,6 +66,21 @@ async fn bad_accounts_and_limits_are_refused_and_no_key_is_shown() {
             status == expected && said.contains(cause) && !said.contains("SECRET"),
             "{words}: {status} {said}"
         );
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn stored_keys_are_closed_to_other_users() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let site = Site::new();
+    let mode = |path: &Path| std::fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    std::fs::create_dir(site.path("volume")).unwrap();
+    std::fs::set_permissions(site.path("volume"), PermissionsExt::from_mode(0o755)).unwrap();
+    for (name, expected) in [("new", 0o700), ("volume", 0o755)] {
+        let _running = site.builder().data(site.path(name)).start().await.unwrap();
+        assert_eq!([mode(&site.path(name)), mode(&site.path(name).join("catalogue"))], [expected, 0o700]);
     }
 }
 

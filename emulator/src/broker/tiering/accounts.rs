@@ -37,6 +37,10 @@ fn find(setup: &TierRecord, name: &str) -> Result<usize, Refusal> {
 }
 
 fn add(setup: &mut TierRecord, NewAccount { name, location }: &NewAccount) -> Result<(), Refusal> {
+    // The usual refusal repeats the name, and this one may hold a key.
+    if name.contains('=') {
+        return Err(Refusal::Invalid("an account's name comes first, and then its location".into()));
+    }
     Kind::Account.check(name)?;
     if find(setup, name).is_ok() {
         return Err(Refusal::Exists { kind: Kind::Account, name: name.clone() });
