@@ -4,6 +4,7 @@ use super::Common;
 use crate::failure::Failure;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("from").required(true).args(["after", "group", "kafka_group"]))]
 pub struct Args {
     hub: String,
     /// The partition's id
@@ -11,11 +12,23 @@ pub struct Args {
     partition: u32,
     /// The last event read: a global offset, SEGMENT:SEQUENCE, a sequence number, offset=N or earliest
     #[arg(long, value_name = "POSITION", allow_hyphen_values = true)]
-    after: String,
+    after: Option<String>,
+    /// Count from this consumer group's checkpoint in the Blob endpoint, or else from its slowest reader
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// Count from this Kafka group's committed offset, or else from its slowest reader
+    #[arg(long, value_name = "NAME")]
+    kafka_group: Option<String>,
 }
 
 pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
-    common.show(&common.admin()?.backlog(&args.hub, args.partition, &args.after).await?, |found| {
+    let (admin, Args { hub, partition, .. }) = (common.admin()?, &args);
+    let found = match (&args.group, &args.kafka_group) {
+        (Some(group), _) => admin.group_backlog(hub, *partition, group).await?,
+        (_, Some(group)) => admin.kafka_group_backlog(hub, *partition, group).await?,
+        _ => admin.backlog(hub, *partition, args.after.as_deref().unwrap_or_default()).await?,
+    };
+    common.show(&found, |found| {
         let doubt = found.backlog_if_lost.map(|if_lost| {
             format!("\nThis number was lost in a forced failover, and has no segment. If it means the lost event, the backlog is {if_lost}.")
         });

@@ -87,9 +87,35 @@ impl Admin {
     /// Counts what is left to read after a position: `SEGMENT:SEQUENCE`, a global offset, a sequence number,
     /// `offset=N` or `earliest`.
     pub async fn backlog(&self, hub: &str, partition: u32, after: &str) -> Result<Backlog, AdminError> {
+        self.backlog_by(hub, partition, "after", after).await
+    }
+
+    /// Counts what a consumer group has left to read: after its checkpoint in the Blob endpoint, or else after its
+    /// slowest reader.
+    pub async fn group_backlog(&self, hub: &str, partition: u32, group: &str) -> Result<Backlog, AdminError> {
+        self.backlog_by(hub, partition, "group", group).await
+    }
+
+    /// As [`Self::group_backlog`], for a Kafka group and its committed offset.
+    pub async fn kafka_group_backlog(
+        &self,
+        hub: &str,
+        partition: u32,
+        group: &str,
+    ) -> Result<Backlog, AdminError> {
+        self.backlog_by(hub, partition, "kafka_group", group).await
+    }
+
+    async fn backlog_by(
+        &self,
+        hub: &str,
+        partition: u32,
+        parameter: &'static str,
+        value: &str,
+    ) -> Result<Backlog, AdminError> {
         let partition = partition.to_string();
         self.call(Method::GET, &["hubs", hub, "partitions", &partition, "backlog"])
-            .query("after", Some(after))
+            .query(parameter, Some(value))
             .send()
             .await
     }

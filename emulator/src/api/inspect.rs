@@ -106,7 +106,7 @@ pub(crate) struct HubTraffic {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct Consumers {
-    /// Each group that has a reader, an owner or a checkpoint.
+    /// Each group that has a reader, an owner, a checkpoint or a committed Kafka offset.
     pub groups: Vec<GroupProgress>,
     /// The last 100 of any kind of client, the newest first.
     pub refusals: Vec<RecentRefusal>,
@@ -116,6 +116,8 @@ pub(crate) struct Consumers {
 pub(crate) struct GroupProgress {
     pub hub: String,
     pub group: String,
+    /// Whether it is a Kafka group, which has nothing to do with a consumer group of the same name.
+    pub kafka: bool,
     /// Every partition of the hub.
     pub partitions: Vec<PartitionProgress>,
 }
@@ -126,7 +128,8 @@ pub(crate) struct PartitionProgress {
     pub readers: Vec<ReaderInfo>,
     /// The processor that last claimed it in the Blob endpoint, and has not released it.
     pub owner: Option<String>,
-    /// The one that was written last, if the Blob endpoint has several.
+    /// The one that was written last, if the Blob endpoint has several. For a Kafka group it has no blob, and
+    /// its `sequence` is the committed offset less one.
     pub checkpoint: Option<StoredCheckpoint>,
     /// After the checkpoint; with none, after the slowest reader; with neither, from the beginning.
     pub backlog: Option<Backlog>,

@@ -1,14 +1,18 @@
-//! Where each consumer group is: its readers, beside what its processors keep in the Blob endpoint.
+//! Where each consumer group is: its readers, beside its checkpoints in the Blob endpoint or its Kafka offsets.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::blob::Kept;
+use super::kafka::checkpoint_of;
 use super::namespace::Namespace;
 use super::tiering::{Stall, across_tiers};
-use crate::api::{Backlog, Consumers, GroupProgress, HubInfo, PartitionProgress, StoredCheckpoint};
+use crate::api::{Backlog, Consumers, GroupProgress, PartitionProgress, StoredCheckpoint};
+use crate::model::kafka::offsets::Committed;
+use crate::model::names::{printable, quoted};
 use crate::model::position::SequenceNumber;
-use crate::model::refusal::Refusal;
+use crate::model::refusal::{Refusal, listing};
+use crate::store::Protocol;
 
 /// A checkpoint as a position, in the most exact form that it allows.
 fn position(checkpoint: &StoredCheckpoint) -> Result<String, Refusal> {
@@ -23,76 +27,151 @@ fn position(checkpoint: &StoredCheckpoint) -> Result<String, Refusal> {
     }
 }
 
+/// Kafka's groups have nothing to do with a hub's own, even where they share a name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct GroupName {
+    hub: String,
+    group: String,
+    kafka: bool,
+}
+
+/// One group in one partition.
+struct Row {
+    progress: PartitionProgress,
+    committed: Option<Committed>,
+}
+
 #[derive(Default)]
-struct Groups(BTreeMap<(String, String), Vec<PartitionProgress>>);
+struct Groups {
+    /// By each hub's own spelling of its name.
+    partitions: BTreeMap<String, u32>,
+    rows: BTreeMap<GroupName, Vec<Row>>,
+}
 
 impl Groups {
-    fn row(&mut self, hub: &HubInfo, group: &str, partition: u32) -> Option<&mut PartitionProgress> {
-        hub.partitions.get(partition as usize)?;
-        let blank = |partition| PartitionProgress { partition, ..PartitionProgress::default() };
-        let rows = self.0.entry((hub.name.clone(), group.into()));
-        rows.or_insert_with(|| hub.partitions.iter().map(|info| blank(info.id)).collect())
-            .get_mut(partition as usize)
+    fn row(&mut self, hub: &str, group: &str, kafka: bool, partition: u32) -> Option<&mut Row> {
+        let count = *self.partitions.get(hub).filter(|count| partition < **count)?;
+        let blank = |partition| Row {
+            progress: PartitionProgress { partition, ..PartitionProgress::default() },
+            committed: None,
+        };
+        let rows = self.rows.entry(GroupName { hub: hub.into(), group: printable(group), kafka });
+        rows.or_insert_with(|| (0..count).map(blank).collect()).get_mut(partition as usize)
     }
 }
 
 impl Namespace {
     pub async fn consumers(self: &Arc<Self>) -> Result<Consumers, Refusal> {
-        let mut groups = tokio::task::block_in_place(|| self.groups_in_use())?;
-        for GroupProgress { hub, partitions, .. } in &mut groups {
-            for row in partitions {
-                let backlog = match row.checkpoint.as_ref().map(position) {
-                    Some(Ok(after)) => self.backlog(hub, row.partition, &after).await,
-                    Some(Err(unreadable)) => Err(unreadable),
-                    None => across_tiers(|| self.unsent(hub, row)).await,
-                };
-                (row.problem, row.backlog) = (backlog.as_ref().err().map(Refusal::to_string), backlog.ok());
+        let mut groups = Vec::new();
+        for (GroupName { hub, group, kafka }, rows) in tokio::task::block_in_place(|| self.groups_in_use())? {
+            let mut partitions = Vec::new();
+            for row in rows {
+                let backlog = self.backlog_of_row(&hub, &row).await;
+                let problem = backlog.as_ref().err().map(Refusal::to_string);
+                partitions.push(PartitionProgress { problem, backlog: backlog.ok(), ..row.progress });
                 tokio::task::coop::consume_budget().await;
             }
+            groups.push(GroupProgress { hub, group, kafka, partitions });
         }
         Ok(Consumers { groups, refusals: self.refusals.recent() })
     }
 
-    fn groups_in_use(self: &Arc<Self>) -> Result<Vec<GroupProgress>, Refusal> {
-        let hubs: BTreeMap<_, _> = self.hubs()?.into_iter().map(|hub| (hub.name.clone(), hub)).collect();
-        let mut groups = Groups::default();
-        for hub in hubs.values() {
-            for (partition, reader) in
-                hub.partitions.iter().flat_map(|info| info.readers.iter().map(|reader| (info.id, reader)))
-            {
-                if let Some(row) = groups.row(hub, &reader.group, partition) {
-                    row.readers.push(reader.clone());
+    /// What [`Self::consumers`] says of one group in one partition.
+    pub async fn group_backlog(
+        self: &Arc<Self>,
+        hub: &str,
+        partition: u32,
+        group: &str,
+        kafka: bool,
+    ) -> Result<Backlog, Refusal> {
+        let name = {
+            let state = self.state.read();
+            let hub = state.hub(hub)?;
+            hub.partition(&partition.to_string())?;
+            let group = hub.record.group(group).filter(|_| !kafka).unwrap_or(group);
+            GroupName { hub: hub.record.name.clone(), group: printable(group), kafka }
+        };
+        let groups = tokio::task::block_in_place(|| self.groups_in_use())?;
+        let Some(row) = groups.get(&name).and_then(|rows| rows.get(partition as usize)) else {
+            let alike = groups.keys().filter(|other| other.hub == name.hub && other.kafka == kafka);
+            let known = listing("those in use", alike.map(|other| other.group.as_str()));
+            let (kind, mark) = if kafka { ("Kafka", "committed offset") } else { ("consumer", "checkpoint") };
+            let (group, hub) = (quoted(group), &name.hub);
+            return Err(Refusal::Conflict(format!(
+                "the {kind} group {group} has no reader and no {mark} in '{hub}'; {known}"
+            )));
+        };
+        self.backlog_of_row(&name.hub, row).await
+    }
+
+    async fn backlog_of_row(&self, hub: &str, Row { progress, committed }: &Row) -> Result<Backlog, Refusal> {
+        match &progress.checkpoint {
+            Some(checkpoint) if committed.is_none() => {
+                self.backlog(hub, progress.partition, &position(checkpoint)?).await
+            }
+            _ => across_tiers(|| self.unread(hub, progress, committed.as_ref())).await,
+        }
+    }
+
+    fn groups_in_use(self: &Arc<Self>) -> Result<BTreeMap<GroupName, Vec<Row>>, Refusal> {
+        let (blobs, offsets, mut groups) = (self.processor_blobs()?, self.kafka_offsets(), Groups::default());
+        let state = self.state.read();
+        for hub in state.hubs.values() {
+            let name = &hub.record.name;
+            groups.partitions.insert(name.clone(), hub.record.partitions);
+            for (index, partition) in (0..).zip(&hub.partitions) {
+                for reader in &partition.lock().readers {
+                    let kafka = reader.protocol == Protocol::Kafka;
+                    if let Some(row) = groups.row(name, &reader.group, kafka, index) {
+                        row.progress.readers.push(reader.info());
+                    }
                 }
             }
         }
-        for (topic, kept) in self.processor_blobs()? {
-            let hub = hubs.get(&topic.hub).filter(|hub| hub.groups.contains(&topic.group));
-            let Some(row) =
-                hub.zip(topic.partition).and_then(|(hub, index)| groups.row(hub, &topic.group, index))
-            else {
+        for (topic, kept) in blobs {
+            let exists = state.hub(&topic.hub).is_ok_and(|hub| hub.record.groups.contains(&topic.group));
+            let index = topic.partition.filter(|_| exists);
+            let Some(row) = index.and_then(|index| groups.row(&topic.hub, &topic.group, false, index)) else {
                 continue;
             };
             match kept {
-                Kept::Owner(owner) => row.owner = owner,
-                Kept::Checkpoint(checkpoint) => row.checkpoint = Some(*checkpoint),
+                Kept::Owner(owner) => row.progress.owner = owner,
+                Kept::Checkpoint(checkpoint) => row.progress.checkpoint = Some(*checkpoint),
             }
         }
-        Ok(groups
-            .0
-            .into_iter()
-            .map(|((hub, group), partitions)| GroupProgress { hub, group, partitions })
-            .collect())
+        for (hub, group, index, committed) in offsets {
+            // Clients commit a negative offset to say that they have none.
+            if let Some(row) = groups.row(&hub, &group, true, index).filter(|_| committed.offset >= 0) {
+                row.progress.checkpoint = Some(checkpoint_of(&hub, &group, index, &committed));
+                row.committed = Some(committed);
+            }
+        }
+        Ok(groups.rows)
     }
 
-    fn unsent(&self, hub: &str, row: &PartitionProgress) -> Result<Backlog, Stall> {
-        let next = row.readers.iter().map(|reader| reader.next_sequence).min().unwrap_or(0);
+    /// From a Kafka offset, as a consumer that starts now would be given it; with none, from the slowest reader.
+    fn unread(
+        &self,
+        hub: &str,
+        row: &PartitionProgress,
+        committed: Option<&Committed>,
+    ) -> Result<Backlog, Stall> {
         let state = self.state.read();
-        let log = &state.hub(hub)?.partition(&row.partition.to_string())?.1.lock().log;
-        let next = SequenceNumber(next).max(log.begin().sequence);
+        let hub = state.hub(hub)?;
+        let log = &mut hub.partition(&row.partition.to_string())?.1.lock().log;
+        self.expire(hub, log)?;
+        let (claimed, next) = match committed {
+            Some(committed) => (committed.offset as u64, committed.after_cuts(log.history()).offset as u64),
+            None => {
+                let slowest = row.readers.iter().map(|reader| reader.next_sequence).min().unwrap_or(0);
+                let next = slowest.max(log.begin().sequence.0);
+                (next, next)
+            }
+        };
         Ok(Backlog {
-            backlog: log.end().events_before.saturating_sub(log.events_before(next)?),
-            naive: log.end().last_sequence() + 1 - next.0 as i64,
-            phantom: 0,
+            backlog: log.end().events_before.saturating_sub(log.events_before(SequenceNumber(next))?),
+            naive: log.end().last_sequence() + 1 - claimed as i64,
+            phantom: claimed - next,
             ambiguous: false,
             backlog_if_lost: None,
         })

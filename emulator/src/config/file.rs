@@ -8,6 +8,7 @@ use super::json::{ConfigError, Document, Node};
 use super::{Builder, Listener, security};
 use crate::api::{GeoSetup, NewHub};
 use crate::broker::NamespaceSetup;
+use crate::model::kafka::address::Advertised;
 use crate::model::names::{self, Kind};
 use crate::model::policy::Policies;
 use crate::model::replication::Replication;
@@ -154,22 +155,24 @@ fn geo_replication(
 }
 
 fn settings(node: &Node<'_>, builder: &mut Builder) -> Result<(), ConfigError> {
-    let [auto_create, data, fsync, hash, bind, ports, hosts, auth, keys, tls, tiering] = node.fields(
-        [
-            "AutoCreate",
-            "Data",
-            "Fsync",
-            "PartitionHash",
-            "Bind",
-            "Ports",
-            "AllowHosts",
-            "Auth",
-            "Keys",
-            "Tls",
-            "Tiering",
-        ],
-        &mut builder.warnings,
-    )?;
+    let [auto_create, data, fsync, hash, bind, ports, hosts, auth, keys, tls, tiering, advertise] = node
+        .fields(
+            [
+                "AutoCreate",
+                "Data",
+                "Fsync",
+                "PartitionHash",
+                "Bind",
+                "Ports",
+                "AllowHosts",
+                "Auth",
+                "Keys",
+                "Tls",
+                "Tiering",
+                "KafkaAdvertise",
+            ],
+            &mut builder.warnings,
+        )?;
     security::read([auth, keys, tls], builder)?;
     tiering.map_or(Ok(()), |tiering| super::tiering::read(&tiering, builder))?;
     let settings = &mut builder.settings;
@@ -180,6 +183,10 @@ fn settings(node: &Node<'_>, builder: &mut Builder) -> Result<(), ConfigError> {
     builder.bind = bind.map(|node| node.parse("an IP address")).transpose()?.or(builder.bind);
     if let Some(data) = data {
         settings.store.directory = Some(node.file().parent().unwrap_or(Path::new("")).join(data.text()?));
+    }
+    if let Some(advertise) = advertise {
+        advertise.text()?.parse::<Advertised>().map_err(|why| advertise.error(why))?;
+        builder.kafka_advertised = Some(advertise.text()?.into());
     }
     for host in items(hosts)? {
         builder.allowed_hosts.push(host.text()?.into());

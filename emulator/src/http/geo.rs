@@ -17,6 +17,7 @@ use crate::api::{
     ReplicationChange,
 };
 use crate::broker::AliasRecord;
+use crate::model::refusal::Refusal;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -94,17 +95,27 @@ async fn failover(Scope(namespace): Scope, Body(request): Body<FailoverRequest>)
 #[into_params(parameter_in = Query)]
 struct After {
     /// The last event read: `SEGMENT:SEQUENCE`, a global offset, a sequence number, `offset=N` or `earliest`.
-    after: String,
+    after: Option<String>,
+    /// In place of `after`: where this consumer group is, by its checkpoint or else its slowest reader.
+    group: Option<String>,
+    /// In place of `after`: where this Kafka group is, by its committed offset or else its slowest reader.
+    kafka_group: Option<String>,
 }
 
-/// Count what is left to read after a position
+/// Count what is left to read after a position, or by a group
 #[utoipa::path(get, path = "/hubs/{hub}/partitions/{partition}/backlog", params(("hub" = String, Path), ("partition" = u32, Path), After, InNamespace), responses((status = OK, body = Backlog)))]
 async fn backlog(
     Scope(namespace): Scope,
     Path((hub, partition)): Path<(String, u32)>,
     Query(query): Query<After>,
 ) -> Answer<Backlog> {
-    Ok(axum::Json(namespace.backlog(&hub, partition, &query.after).await?))
+    let backlog = match (query.after, query.group, query.kafka_group) {
+        (Some(after), None, None) => namespace.backlog(&hub, partition, &after).await,
+        (None, Some(group), None) => namespace.group_backlog(&hub, partition, &group, false).await,
+        (None, None, Some(group)) => namespace.group_backlog(&hub, partition, &group, true).await,
+        _ => Err(Refusal::Invalid("give exactly one of after, group and kafka_group".into())),
+    };
+    Ok(Json(backlog?))
 }
 
 fn describe(reach: &Reach, AliasRecord { name, primary, secondary }: AliasRecord) -> AliasInfo {

@@ -57,11 +57,17 @@ impl Exposition {
             );
         }
         for group in groups {
+            let protocol = if group.kafka { "kafka" } else { "amqp" };
             for (index, backlog) in
                 group.partitions.iter().filter_map(|row| Some((row.partition, row.backlog.as_ref()?)))
             {
-                let labels =
-                    [own, ("hub", &group.hub), ("group", &group.group), ("partition", &index.to_string())];
+                let labels = [
+                    own,
+                    ("hub", &group.hub),
+                    ("group", &group.group),
+                    ("protocol", protocol),
+                    ("partition", &index.to_string()),
+                ];
                 self.add(
                     ("backlog_messages", "Events that a consumer group has yet to read."),
                     &labels,

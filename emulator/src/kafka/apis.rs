@@ -99,6 +99,7 @@ apis! {
         Structs(&[Text, Structs(&[I32, I64, Since(2, &I32), Text])]),
     ];
     DescribeConfigs 1..=4 => describe_configs, [Structs(&[I8, Text, Array(&Text)]), I8, Since(3, &I8)];
+    AlterConfigs 0..=2 => replace_configs, [Structs(&[I8, Text, Structs(&[Text, Text])]), I8];
     SaslAuthenticate 0..=2 => sasl_authenticate, [Blob];
     CreatePartitions 0..=3 => create_partitions, [Structs(&[Text, I32, Structs(&[Array(&I32)])]), I32, I8];
     DeleteGroups 0..=2 => delete_groups, [Array(&Text)];
@@ -113,9 +114,12 @@ fn is_flexible(key: ApiKey, version: i16) -> bool {
 
 fn served() -> ApiVersionsResponse {
     let listed = APIS.iter().map(|api| {
+        // Older librdkafka compresses nothing unless Produce 0 is listed. Apache Kafka 4 lists it without serving
+        // it too (KAFKA-18659).
+        let oldest = if api.key == ApiKey::Produce { 0 } else { *api.versions.start() };
         ApiVersion::default()
             .with_api_key(api.key as i16)
-            .with_min_version(*api.versions.start())
+            .with_min_version(oldest)
             .with_max_version(*api.versions.end())
     });
     ApiVersionsResponse::default().with_api_keys(listed.collect())

@@ -7,13 +7,14 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{
-    DescribeConfigsRequest, DescribeConfigsResponse, IncrementalAlterConfigsRequest,
-    IncrementalAlterConfigsResponse,
+    AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_response,
 };
 
 use super::connection::Connection;
 use super::error::Role::Controller;
 use super::error::message_of;
+use super::metadata::Spellings;
 use super::{BROKER, blocking, text};
 use crate::broker::kafka::Topic;
 use crate::model::kafka::Denial;
@@ -70,10 +71,10 @@ fn invalid(why: &str) -> Denial {
 
 impl Connection {
     pub(super) fn describe_configs(&mut self, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeMap::<i8, Spellings>::new();
         let resources = request.resources.into_iter();
         let results = resources
-            .filter(|it| seen.insert((it.resource_type, it.resource_name.to_ascii_lowercase())))
+            .filter(|it| seen.entry(it.resource_type).or_default().is_new(&it.resource_name))
             .map(|asked| {
                 let configs = match asked.resource_type {
                     TOPIC_RESOURCE => {
@@ -93,6 +94,26 @@ impl Connection {
                     .with_configs(wanted.cloned().collect())
             });
         DescribeConfigsResponse::default().with_results(results.collect())
+    }
+
+    /// The older way to change settings: those that it leaves out are reset.
+    pub(super) fn replace_configs(&mut self, request: AlterConfigsRequest) -> AlterConfigsResponse {
+        let results = request.resources.iter().map(|asked| {
+            let configs: Vec<_> =
+                asked.configs.iter().map(|it| (it.name.as_str(), it.value.as_deref())).collect();
+            let replaced = match asked.resource_type {
+                TOPIC_RESOURCE => blocking(|| {
+                    self.broker.reconfigure_topic(&asked.resource_name, &configs, request.validate_only)
+                }),
+                _ => Err(invalid("Only a topic's settings can be changed.")),
+            };
+            alter_configs_response::AlterConfigsResourceResponse::default()
+                .with_error_code(Controller.code_of(&replaced))
+                .with_error_message(message_of(&replaced))
+                .with_resource_type(asked.resource_type)
+                .with_resource_name(asked.resource_name.clone())
+        });
+        AlterConfigsResponse::default().with_responses(results.collect())
     }
 
     pub(super) fn alter_configs(

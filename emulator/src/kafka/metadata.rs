@@ -1,5 +1,7 @@
 //! Where the broker is, and what it leads.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -18,7 +20,24 @@ use super::connection::Connection;
 use super::error::Role;
 use super::{BROKER, text};
 use crate::broker::kafka::Topic;
+use crate::model::kafka::Denial;
 use crate::model::kafka::address::advertise;
+
+/// The topics that a request has named so far. A client looks for an answer under each of its own spellings of a
+/// hub, and yet one hub named many times must not make an answer many times its size.
+#[derive(Default)]
+pub struct Spellings(BTreeMap<String, Vec<StrBytes>>);
+
+impl Spellings {
+    const MOST: usize = 4;
+
+    pub fn is_new(&mut self, name: &StrBytes) -> bool {
+        let seen = self.0.entry(name.to_ascii_lowercase()).or_default();
+        let is_new = seen.len() < Self::MOST && !seen.contains(name);
+        seen.extend(is_new.then(|| name.clone()));
+        is_new
+    }
+}
 
 fn describe(topic: &Topic) -> MetadataResponseTopic {
     let partitions = (0..topic.partitions as i32).map(|index| {
@@ -48,10 +67,10 @@ impl Connection {
         let topics = match request.topics.filter(|topics| self.version > 0 || !topics.is_empty()) {
             None => self.broker.topics().iter().map(describe).collect(),
             Some(mut topics) => {
-                // One topic named many times must not make an answer many times its size.
-                let mut seen = std::collections::BTreeSet::new();
-                topics.retain(|topic| {
-                    seen.insert(named(topic).map(str::to_ascii_lowercase).ok_or(topic.topic_id))
+                let (mut names, mut ids) = (Spellings::default(), BTreeSet::new());
+                topics.retain(|topic| match named(topic) {
+                    Some(name) => names.is_new(name),
+                    None => ids.insert(topic.topic_id),
                 });
                 topics
                     .iter()
@@ -75,7 +94,7 @@ impl Connection {
         match named(asked).map(|name| self.broker.topic(name, may_create)) {
             // Hubs match without regard to case, and a client knows only its own spelling.
             Some(Ok(topic)) => describe(&topic).with_name(asked.name.clone()),
-            Some(Err(denial)) => missing.with_error_code(Role::Leader.code(&denial)),
+            Some(Err(denial)) => missing.with_error_code(topic_error(&denial)),
             None => match self.broker.topics().iter().find(|topic| topic.id == asked.topic_id.as_u128()) {
                 Some(topic) => describe(topic),
                 None => missing.with_error_code(ResponseError::UnknownTopicId.code()),
@@ -113,7 +132,17 @@ impl Connection {
     }
 }
 
+/// Of the errors that pass, this is the only one that librdkafka and KafkaJS wait out in a topic's metadata.
+fn topic_error(denial: &Denial) -> i16 {
+    use ResponseError::{KafkaStorageError, LeaderNotAvailable, NotLeaderOrFollower, RequestTimedOut};
+    let code = Role::Leader.code(denial);
+    match ResponseError::try_from_code(code) {
+        Some(NotLeaderOrFollower | RequestTimedOut | KafkaStorageError) => LeaderNotAvailable.code(),
+        _ => code,
+    }
+}
+
 /// `None` for a topic that is asked for by id.
-fn named(topic: &MetadataRequestTopic) -> Option<&str> {
-    topic.name.as_ref().map(|name| name.as_str()).filter(|name| !name.is_empty() || topic.topic_id.is_nil())
+fn named(topic: &MetadataRequestTopic) -> Option<&StrBytes> {
+    topic.name.as_deref().filter(|name| !name.is_empty() || topic.topic_id.is_nil())
 }

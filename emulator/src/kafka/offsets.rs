@@ -1,5 +1,6 @@
 //! Committed offsets.
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -128,10 +129,11 @@ impl Connection {
         let topics = request.topics.into_iter().map(|topic| {
             let answers = topic.partitions.iter().map(|asked| {
                 let of = partition(&topic.name, asked.partition_index);
-                let deleted = blocking(|| self.broker.delete_offset(&request.group_id, of));
-                OffsetDeleteResponsePartition::default()
-                    .with_partition_index(of.index)
-                    .with_error_code(GroupCoordinator.code_of(&deleted))
+                let code = match blocking(|| self.broker.delete_offset(&request.group_id, of)) {
+                    Err(Denial::GroupInUse) => ResponseError::GroupSubscribedToTopic.code(),
+                    deleted => GroupCoordinator.code_of(&deleted),
+                };
+                OffsetDeleteResponsePartition::default().with_partition_index(of.index).with_error_code(code)
             });
             OffsetDeleteResponseTopic::default().with_partitions(answers.collect()).with_name(topic.name)
         });

@@ -5,14 +5,18 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 use hubsim_emulator::{Emulator, Promotion};
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+
+use crate::rest::add_fault;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const PRODUCE: i16 = 0;
 const METADATA: i16 = 3;
 const API_VERSIONS: i16 = 18;
 const UNSUPPORTED_VERSION: i16 = 35;
+const OUT_OF_ORDER: i16 = 45;
 /// One topic, `h`, and one partition of it, 0.
 const ONE_PARTITION: &[u8] = b"\0\0\0\x01\0\x01h\0\0\0\x01\0\0\0\0";
 /// A record with no key, the value `v` and no headers.
@@ -145,7 +149,6 @@ async fn a_bad_batch_is_refused_with_its_own_error_and_stores_nothing() {
 
 #[tokio::test]
 async fn a_resend_is_known_after_a_restart_and_is_new_again_after_a_cut() {
-    const OUT_OF_ORDER: i16 = 45;
     let data = tempfile::tempdir().unwrap();
     let start = || Emulator::builder().hub("h", 1).regions(["east", "west"]).data(data.path()).start();
     let numbered = |sequence| batch(0, Some(sequence), RECORD);
@@ -179,4 +182,51 @@ async fn a_fetch_at_the_end_waits_for_the_next_event() {
         writer.produce(&batch(0, None, RECORD)).await
     });
     assert!(answer.unwrap().ends_with(RECORD));
+}
+
+#[tokio::test]
+async fn produce_is_listed_from_version_0_so_that_old_librdkafka_compresses() {
+    let emulator = start().await;
+    let list = Peer::of(&emulator).await.ask(API_VERSIONS, 0, b"").await.unwrap();
+    let produce = list[6..].chunks(6).find(|api| (&api[..]).get_i16() == PRODUCE).unwrap();
+    assert_eq!((&produce[2..]).get_i16(), 0);
+}
+
+#[tokio::test]
+async fn a_new_producer_s_second_batch_cannot_overtake_its_refused_first() {
+    let emulator = start().await;
+    add_fault(&emulator, json!({"effect": "error", "count": 1})).await;
+    let mut peer = Peer::of(&emulator).await;
+    let mut answers = Vec::new();
+    for sequence in [0, 1, 2, 0, 1, 2] {
+        answers.push(peer.produce(&batch(0, Some(sequence), RECORD)).await);
+    }
+    assert_eq!(answers[1..], [(OUT_OF_ORDER, -1), (OUT_OF_ORDER, -1), (0, 0), (0, 1), (0, 2)]);
+}
+
+#[tokio::test]
+async fn each_spelling_of_a_topic_is_described_once() {
+    let emulator = start().await;
+    let names = b"\0\0\0\x03\0\x01h\0\x01H\0\x01h";
+    let answer = Peer::of(&emulator).await.ask(METADATA, 0, names).await.unwrap();
+    let times = |name: &[u8]| answer.windows(name.len()).filter(|found| *found == name).count();
+    assert_eq!((times(b"\0\0\0\x01h"), times(b"\0\0\0\x01H")), (1, 1));
+}
+
+#[tokio::test]
+async fn a_live_group_s_offset_can_be_deleted_unless_it_reads_that_topic() {
+    const JOIN_GROUP: i16 = 11;
+    const OFFSET_DELETE: i16 = 47;
+    const SUBSCRIBED: i16 = 86;
+    let emulator = start().await;
+    let mut peer = Peer::of(&emulator).await;
+    for (topic, code) in [(b"h", SUBSCRIBED), (b"x", 0)] {
+        let group = [b"\0\x01", &topic[..]].concat();
+        let member = b"\0\x04\x93\xe0\0\0\0\x08consumer\0\0\0\x01\0\x05range";
+        let subscription = [b"\0\0\0\x09\0\0\0\0\0\x01\0\x01", &topic[..]].concat();
+        let joined = peer.ask(JOIN_GROUP, 0, &[&group, &member[..], &subscription].concat()).await.unwrap();
+        assert_eq!((&joined[..]).get_i16(), 0);
+        let answer = peer.ask(OFFSET_DELETE, 0, &[&group, ONE_PARTITION].concat()).await.unwrap();
+        assert!(answer.ends_with(&code.to_be_bytes()), "{answer:?}");
+    }
 }

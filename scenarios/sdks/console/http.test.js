@@ -69,8 +69,8 @@ test("promtool accepts the metrics, and they count what happened", async (t) => 
     'incoming_messages_total{hub="eh1"} 5',
     'outgoing_messages_total{hub="eh1"} 5',
     'replication_lag_messages{hub="eh1",region="west"} 2',
-    'backlog_messages{hub="eh1",group="audit",partition="0"} 4',
-    'backlog_messages{hub="eh1",group="$Default",partition="0"} 0',
+    'backlog_messages{hub="eh1",group="audit",protocol="amqp",partition="0"} 4',
+    'backlog_messages{hub="eh1",group="$Default",protocol="amqp",partition="0"} 0',
     "user_errors_total{} 1",
     "throttled_requests_total{} 0",
   ];

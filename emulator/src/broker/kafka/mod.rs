@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 pub use fetch::{Position, Wanted};
 pub use offsets::OffsetToCommit;
+pub(super) use offsets::checkpoint_of;
 pub use produce::Stored;
 pub use topics::Topic;
 
@@ -26,9 +27,10 @@ use super::partition::Partition;
 use super::sender::Sender;
 use super::signal::Line;
 use crate::api::{Operation, Subject};
-use crate::model::kafka::Denial;
+use crate::model::kafka::{Denial, features};
 use crate::model::keys::Right;
 use crate::model::names::{self, printable};
+use crate::model::producers::ProducerStamp;
 use crate::model::refusal::Refusal;
 use crate::store::{Change, Store, StoreError};
 
@@ -93,11 +95,14 @@ pub struct KafkaClient {
     pub client_id: String,
     senders: BTreeMap<(String, i32), Sender>,
     fetchers: BTreeMap<(String, i32), fetch::Fetcher>,
+    /// The earliest batch that an idempotent producer has had refused, and has yet to get stored.
+    owed: BTreeMap<(String, i32), ProducerStamp>,
 }
 
 impl KafkaClient {
     pub fn new(client: Client) -> Self {
-        Self { client, client_id: String::new(), senders: BTreeMap::new(), fetchers: BTreeMap::new() }
+        let (senders, fetchers, owed) = Default::default();
+        Self { client, client_id: String::new(), senders, fetchers, owed }
     }
 
     pub fn line(&self) -> &Arc<Line> {
@@ -133,6 +138,8 @@ impl KafkaClient {
             Some(hub) => self.client.authorize(&namespace, hub, right, subject).map(drop),
             None => self.client.authorize_anywhere(&namespace, right),
         };
+        // A client that never logged in, or did so under another tier, has not been told yet.
+        let allowed = allowed.and_then(|()| features::check_endpoint(namespace.limits().sku));
         let outcome = allowed.map_err(Denial::from).and_then(|()| work(&namespace, &self.client));
         outcome.map_err(|denial| match denial {
             Denial::Refused(refusal) => namespace.refuse(operation, subject, refusal, Vec::new()).into(),

@@ -12,7 +12,7 @@ use crate::broker::client::Client;
 use crate::broker::hubs::Hub;
 use crate::broker::namespace::{Namespace, State};
 use crate::model::kafka::Denial;
-use crate::model::kafka::group::{self, Caller};
+use crate::model::kafka::group::{self, Caller, Group};
 use crate::model::kafka::offsets::{Committed, MAX_METADATA_BYTES, Place};
 use crate::model::keys::Right;
 use crate::model::names::printable;
@@ -41,6 +41,22 @@ pub(super) struct Offsets {
 
 fn key(namespace: &str, group: &str, (hub, index): Place) -> String {
     format!("{}{hub}/{index}/{group}", prefix(namespace, KIND))
+}
+
+/// A committed offset, as the journal and the console show it.
+pub fn checkpoint_of(hub: &str, group: &str, partition: u32, committed: &Committed) -> StoredCheckpoint {
+    StoredCheckpoint {
+        container: String::new(),
+        blob: String::new(),
+        hub: hub.into(),
+        group: printable(group),
+        partition,
+        offset: None,
+        // A checkpoint names the last event that was read, and Kafka the next.
+        sequence: Some(committed.offset.saturating_sub(1)),
+        segment: committed.leader_epoch.try_into().ok(),
+        metadata: [("kafka-offset".into(), committed.offset.to_string())].into(),
+    }
 }
 
 impl Offsets {
@@ -94,27 +110,34 @@ impl Namespace {
         for (group, place, committed) in entries {
             offsets.by_group.entry(group.clone()).or_default().insert(*place, committed.clone());
             let Some(hub) = state.hub_of(place.0) else { continue };
-            self.record(JournalEvent::Checkpoint(Box::new(StoredCheckpoint {
-                container: String::new(),
-                blob: String::new(),
-                hub: hub.record.name.clone(),
-                group: printable(group),
-                partition: place.1,
-                offset: None,
-                // A checkpoint names the last event that was read, and Kafka the next.
-                sequence: Some(committed.offset.saturating_sub(1)),
-                segment: committed.leader_epoch.try_into().ok(),
-                metadata: [("kafka-offset".into(), committed.offset.to_string())].into(),
-            })));
+            let checkpoint = checkpoint_of(&hub.record.name, group, place.1, committed);
+            self.record(JournalEvent::Checkpoint(Box::new(checkpoint)));
         }
         Ok(())
     }
 
-    fn remove_offsets(&self, group: &str, which: impl Fn(&Place) -> bool) -> Result<(), Denial> {
+    /// Every offset as it was committed, with its hub's name, its group and its partition.
+    pub(in crate::broker) fn kafka_offsets(&self) -> Vec<(String, String, u32, Committed)> {
+        let state = self.state.read();
+        let hubs = state.hubs.values().map(|hub| (hub.record.incarnation, &hub.record.name));
+        let (hubs, offsets) = (hubs.collect::<BTreeMap<_, _>>(), self.kafka.offsets.lock());
+        let all = offsets.by_group.iter().flat_map(|(group, held)| held.iter().map(move |one| (group, one)));
+        all.filter_map(|(group, ((hub, index), committed))| {
+            Some((hubs.get(hub)?.to_string(), group.clone(), *index, committed.clone()))
+        })
+        .collect()
+    }
+
+    fn remove_offsets(
+        &self,
+        group: &str,
+        in_use: impl FnOnce(&Group) -> bool,
+        which: impl Fn(&Place) -> bool,
+    ) -> Result<(), Denial> {
         self.state.read().require_active()?;
         self.kafka
             .groups
-            .with(group, |group, _| group.members.is_empty().then_some(()).ok_or(Denial::GroupInUse))?;
+            .with(group, |group, _| if in_use(group) { Err(Denial::GroupInUse) } else { Ok(()) })?;
         let mut offsets = self.kafka.offsets.lock();
         let held = offsets.by_group.get_mut(group).ok_or(Denial::UnknownGroup)?;
         let mut change = Change::default();
@@ -237,7 +260,11 @@ impl KafkaClient {
         let subject = self.subject(Some(of.topic), Some(of.index), Some(group));
         self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, _| {
             let place = (of.find(&namespace.state.read())?.0.record.incarnation, of.index as u32);
-            match namespace.remove_offsets(group, |other| *other == place) {
+            match namespace.remove_offsets(
+                group,
+                |group| group.may_be_reading(of.topic),
+                |other| *other == place,
+            ) {
                 Err(Denial::UnknownGroup) => Ok(()),
                 outcome => outcome,
             }
@@ -249,7 +276,7 @@ impl KafkaClient {
         let subject = self.subject(None, None, Some(group));
         self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, client| {
             client.authorize(namespace, "", Some(Right::Listen), &subject)?;
-            namespace.remove_offsets(group, |_| true)
+            namespace.remove_offsets(group, |group| !group.members.is_empty(), |_| true)
         })
     }
 }

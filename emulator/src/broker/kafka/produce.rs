@@ -7,6 +7,7 @@ use crate::api::Operation;
 use crate::broker::sender::{Receipt, Route, SenderRequest};
 use crate::model::kafka::producers::Placed;
 use crate::model::kafka::{Denial, features};
+use crate::model::producers::ProducerStamp;
 use crate::model::refusal::Refusal;
 use crate::store::Batch;
 
@@ -32,8 +33,35 @@ impl KafkaClient {
         codec: u16,
         transactional_id: Option<&str>,
     ) -> Result<Stored, Denial> {
+        let stored = self.store(to, batch, codec, transactional_id);
+        match batch.producer {
+            Some(_) if stored.is_ok() && !self.owed.is_empty() => drop(self.owed.remove(&to.key())),
+            Some(stamp) if stored.is_err() && self.owed_before(to, stamp).is_none() => {
+                let exists = to.find(&self.client.namespace().state.read()).is_ok();
+                self.owed.extend(exists.then(|| (to.key(), stamp)));
+            }
+            _ => {}
+        }
+        stored
+    }
+
+    /// The number of a refused batch that must be stored before this one.
+    fn owed_before(&self, to: TopicPartition<'_>, stamp: ProducerStamp) -> Option<i32> {
+        let owed = (!self.owed.is_empty()).then(|| self.owed.get(&to.key()))??;
+        ((owed.id, owed.epoch) == (stamp.id, stamp.epoch) && owed.number < stamp.number)
+            .then_some(owed.number)
+    }
+
+    fn store(
+        &mut self,
+        to: TopicPartition<'_>,
+        batch: Batch<'_>,
+        codec: u16,
+        transactional_id: Option<&str>,
+    ) -> Result<Stored, Denial> {
         let namespace = self.client.namespace();
-        let key = to.key();
+        let (key, early) =
+            (to.key(), batch.producer.and_then(|stamp| Some((stamp, self.owed_before(to, stamp)?))));
         if self.senders.get(&key).is_some_and(|sender| sender.ended().is_some()) {
             self.senders.remove(&key);
         }
@@ -50,22 +78,33 @@ impl KafkaClient {
         if size > limit {
             return Err(sender.refuse(Refusal::TooLarge { size, limit }).into());
         }
-        features::check_produce(namespace.limits().sku, codec)?;
+        features::check_produce(namespace.limits().sku, codec).inspect_err(|denial| {
+            // The code alone says little, and old versions of the answer have no room for a message.
+            sender.refuse(Refusal::NotAllowed(denial.to_string()));
+        })?;
 
         // Held until the batch is stored, so that the transaction cannot end in between.
         let mut transactions = batch.transaction.map(|_| namespace.kafka.transactions.lock());
         if let Some(transactions) = &mut transactions {
             namespace.settle_transactions(transactions)?;
         }
-        let (keeps_create_time, log_start) = {
+        let (keeps_create_time, log_start, early) = {
             let state = namespace.state.read();
             let (hub, partition) = to.find(&state)?;
             if let Some((transactions, producer)) = transactions.as_ref().zip(batch.producer) {
                 let place = (hub.record.incarnation, to.index as u32);
                 transactions.admit(transactional_id.unwrap_or_default(), producer, place)?;
             }
-            (hub.record.topic.keeps_create_time(), partition.lock().log.begin().sequence.0)
+            let log = &partition.lock().log;
+            let early = early.filter(|(stamp, _)| !log.producers().kafka.knows(stamp.id));
+            (hub.record.topic.keeps_create_time(), log.begin().sequence.0, early)
         };
+        // A partition lets a new producer start at any number. So if a fault refused the first batch, the next one
+        // in flight would take its place, and the first could never be stored.
+        if let Some((stamp, expected)) = early {
+            let refusal = Refusal::OutOfOrder { producer: stamp.id, expected, offered: stamp.number };
+            return Err(sender.refuse(refusal).into());
+        }
         match sender.send(batch)? {
             Receipt::Unanswered => {
                 let hung_up = || Refusal::Disconnected("The connection is ending.".into());

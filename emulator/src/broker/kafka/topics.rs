@@ -44,6 +44,17 @@ fn partition_count(count: i32) -> Result<u32, Denial> {
     Ok(count)
 }
 
+/// `retention` holds unless `configs` name one; `None` is the default.
+fn configure(
+    record: &mut HubRecord,
+    configs: &[(&str, Option<&str>)],
+    mut retention: Option<Duration>,
+) -> Result<(), Denial> {
+    configs.iter().try_for_each(|(name, value)| record.topic.set(name, *value, &mut retention))?;
+    record.retention = retention.unwrap_or(DEFAULT_RETENTION);
+    Ok(())
+}
+
 impl KafkaClient {
     /// The cluster's id, which is the namespace's name.
     pub fn cluster(&mut self) -> String {
@@ -59,6 +70,9 @@ impl KafkaClient {
     /// Those that the caller may know of.
     pub fn topics(&mut self) -> Vec<Topic> {
         let (namespace, subject) = (self.client.namespace(), self.subject(None, None, None));
+        if self.check_tier().is_err() {
+            return Vec::new();
+        }
         let state = namespace.state.read();
         let allowed =
             |hub: &&Hub| self.client.authorize(&namespace, &hub.record.name, None, &subject).is_ok();
@@ -166,11 +180,19 @@ impl KafkaClient {
         configs: &[(&str, Option<&str>)],
         rehearse: bool,
     ) -> Result<(), Denial> {
+        self.edit_topic(name, rehearse, |record| configure(record, configs, Some(record.retention)))
+    }
+
+    /// As [`Self::configure_topic`], and resets every setting that is not named.
+    pub fn reconfigure_topic(
+        &mut self,
+        name: &str,
+        configs: &[(&str, Option<&str>)],
+        rehearse: bool,
+    ) -> Result<(), Denial> {
         self.edit_topic(name, rehearse, |record| {
-            let mut retention = Some(record.retention);
-            configs.iter().try_for_each(|(name, value)| record.topic.set(name, *value, &mut retention))?;
-            record.retention = retention.unwrap_or(DEFAULT_RETENTION);
-            Ok(())
+            record.topic = TopicSettings::default();
+            configure(record, configs, None)
         })
     }
 

@@ -7,18 +7,21 @@ import { count, number, ranges, time } from "./format.js";
 /**
  * @typedef {{ identifier: string | null, library: string | null, owner_level: number | null }} Reader
  * @typedef {{ partition: number, readers: Reader[], owner: string | null, problem: string | null,
- *   checkpoint: { container: string, blob: string, offset: string | null, sequence: number | null } | null,
+ *   checkpoint: { container: string, blob: string, offset: string | null, sequence: number | null,
+ *     metadata: Record<string, string> } | null,
  *   backlog: { backlog: number, naive: number, phantom: number, ambiguous: boolean } | null }} Row
- * @typedef {{ hub: string, group: string, partitions: Row[] }} Group
+ * @typedef {{ hub: string, group: string, kafka: boolean, partitions: Row[] }} Group
  * @typedef {{ at: string, operation: string, identifier: string | null, hub: string | null,
  *   group: string | null, partition: number | null, code: string, reason: string }} Refusal
  */
 
 const nameOf = (/** @type {Reader} */ reader) => reader.identifier ?? "(no identifier)";
+const titleOf = (/** @type {Group} */ { group, kafka }) => (kafka ? `${group || "no group"} (Kafka)` : group);
 const backlogOf = (/** @type {Row[]} */ rows) => rows.reduce((sum, row) => sum + (row.backlog?.backlog ?? 0), 0);
 
 /** @param {Group} group @param {Refusal[]} refusals */
-function clientRows({ hub, group, partitions }, refusals) {
+function clientRows(group, refusals) {
+  const { hub, partitions } = group;
   const held = partitions.flatMap((row) => row.readers.map((reader) => ({ reader, row })));
   const clients = Map.groupBy(held, ({ reader }) => JSON.stringify([reader.identifier, reader.library]));
   return [...clients.values()].map((own) => {
@@ -27,7 +30,7 @@ function clientRows({ hub, group, partitions }, refusals) {
     return [
       nameOf(reader),
       reader.library ?? "–",
-      `${hub} / ${group}`,
+      `${hub} / ${titleOf(group)}`,
       ranges(rows.map((row) => row.partition)),
       number(backlogOf(rows)),
       refused.length ? badge(`${refused.length}, last ${refused[0].code}`, "bad") : "–",
@@ -43,19 +46,22 @@ function remark({ problem, backlog, checkpoint }) {
   return checkpoint && backlog.naive !== backlog.backlog && `Subtracting would give ${number(backlog.naive)}`;
 }
 
+/** @param {Row} row @param {boolean} kafka */
+function mark({ checkpoint }, kafka) {
+  if (!checkpoint) return "–";
+  if (kafka) return `committed offset ${checkpoint.metadata["kafka-offset"]}`;
+  const { container, blob, sequence, offset } = checkpoint;
+  return el("span", { title: `${container}/${blob}` }, `sequence ${sequence ?? "–"}, offset ${offset ?? "–"}`);
+}
+
 /** @param {Group} group */
-function groupCard({ hub, group, partitions }) {
+function groupCard(group) {
+  const { hub, kafka, partitions } = group;
   const rows = partitions.map((row) => [
     row.partition,
     row.readers.map(nameOf).join(", ") || "–",
     row.owner ?? "–",
-    row.checkpoint
-      ? el(
-          "span",
-          { title: `${row.checkpoint.container}/${row.checkpoint.blob}` },
-          `sequence ${row.checkpoint.sequence ?? "–"}, offset ${row.checkpoint.offset ?? "–"}`,
-        )
-      : "–",
+    mark(row, kafka),
     number(row.backlog?.backlog),
     remark(row),
   ]);
@@ -66,7 +72,7 @@ function groupCard({ hub, group, partitions }) {
     { class: "card" },
     box(
       "row",
-      el("h2", {}, link(address(["hubs", hub]), hub), ` / ${group}`),
+      el("h2", {}, link(address(["hubs", hub]), hub), ` / ${titleOf(group)}`),
       behind ? badge(`${count(behind, "event")} behind`, "warn") : !unknown && badge("caught up", "good"),
     ),
     table(["Partition", "Reading|wrap", "Owner|wrap", "Checkpoint|wrap", "Backlog|number", "Note|wrap"], rows),

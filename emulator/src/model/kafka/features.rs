@@ -9,7 +9,10 @@ const GZIP: u16 = 1;
 
 pub fn check_endpoint(sku: Option<Sku>) -> Result<(), Refusal> {
     match sku {
-        Some(Sku::Basic) => Err(Refusal::Unauthorized("The Basic tier has no Kafka endpoint.".into())),
+        // Azure's words, as its users quote them.
+        Some(Sku::Basic) => Err(Refusal::Unauthorized(
+            "Kafka protocol is supported for Standard, Premium and Dedicated SKU only.".into(),
+        )),
         _ => Ok(()),
     }
 }

@@ -5,6 +5,7 @@ pub mod features;
 pub mod group;
 pub mod offsets;
 pub mod producers;
+mod subscription;
 pub mod topic;
 pub mod transaction;
 

@@ -59,6 +59,10 @@ pub struct KafkaProducers {
 }
 
 impl KafkaProducers {
+    pub fn knows(&self, producer: i64) -> bool {
+        self.by_id.contains_key(&producer)
+    }
+
     /// Where the batch already is, if it is a resend. A producer that is not known may start at any number.
     pub fn check(&self, stamp: ProducerStamp, count: u32) -> Result<Option<Placed>, Refusal> {
         let Some(known) = self.by_id.get(&stamp.id) else { return Ok(None) };
