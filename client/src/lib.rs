@@ -13,6 +13,9 @@ mod credential;
 mod error;
 mod event;
 mod finish;
+#[cfg(any(test, feature = "internals"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod options;
 mod position;
 mod processor;

@@ -19,6 +19,9 @@ mod broker;
 mod codec;
 mod config;
 mod emulator;
+#[cfg(any(test, feature = "internals"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod http;
 #[cfg(feature = "internals")]
 #[doc(hidden)]

@@ -4,6 +4,9 @@ mod application;
 mod checker;
 mod doctor;
 mod drill;
+#[cfg(any(test, feature = "internals"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod profile;
 mod toml_file;
 

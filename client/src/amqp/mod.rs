@@ -4,6 +4,8 @@ mod connection;
 mod decode;
 pub(crate) mod encode;
 mod errors;
+#[cfg(any(test, feature = "internals"))]
+pub(crate) mod fuzz;
 pub(crate) mod links;
 mod management;
 mod opaque;

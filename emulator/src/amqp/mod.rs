@@ -8,6 +8,8 @@ mod connection;
 mod driver;
 mod error;
 mod frame;
+#[cfg(any(test, feature = "internals"))]
+pub mod fuzz;
 mod incoming;
 mod nodes;
 mod outgoing;

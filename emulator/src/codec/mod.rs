@@ -5,6 +5,8 @@
 
 pub mod compose;
 pub mod encode;
+#[cfg(any(test, feature = "internals"))]
+pub mod fuzz;
 pub mod kafka;
 pub mod message;
 pub mod show;

@@ -7,6 +7,8 @@ mod connection;
 mod driver;
 mod error;
 mod fetch;
+#[cfg(any(test, feature = "internals"))]
+pub mod fuzz;
 mod groups;
 mod login;
 mod metadata;

@@ -7,6 +7,8 @@ mod chunk;
 mod directory;
 mod error;
 mod files;
+#[cfg(any(test, feature = "internals"))]
+pub mod fuzz;
 mod log;
 mod record;
 mod recovery;

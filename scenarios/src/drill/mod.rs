@@ -6,7 +6,7 @@ mod plan;
 mod report;
 mod reruns;
 mod run;
-mod validate;
+pub(crate) mod validate;
 
 use std::fmt::Display;
 use std::ops::Range;
