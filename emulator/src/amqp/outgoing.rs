@@ -10,6 +10,9 @@ use crate::broker::{Event, Reader};
 use crate::codec::kafka::Translator;
 use crate::codec::message::write_event;
 
+/// How far past its room a reader may write to finish what it has read, so that it need not keep the buffer.
+const OVERRUN_BYTES: usize = 256 << 10;
+
 pub enum Origin {
     Partition(Box<Reader>),
     /// `name` and `target` are what a request's `reply-to` may name.
@@ -85,6 +88,7 @@ impl Credit {
     }
 }
 
+#[inline]
 fn write_delivery(out: &mut Vec<u8>, event: &Event<'_>, translator: &mut Translator) {
     write_event(out, translator.message(event.record, event.index), event);
 }
@@ -138,11 +142,12 @@ impl Outgoing {
         let credit = &mut self.credit;
         credit.finish(out, wire, room);
         let (had, mut exhausted) = (credit.left, false);
+        let stretched = Room { until: room.until + OVERRUN_BYTES, ..room };
         while !exhausted && credit.can_start(out, wire, room) {
             exhausted = match &mut self.origin {
                 Origin::Partition(reader) => !reader.deliver(|event| {
                     credit.send(out, wire, room, |out| write_delivery(out, &event, &mut self.translator));
-                    if credit.can_start(out, wire, room) {
+                    if credit.can_start(out, wire, stretched) {
                         ControlFlow::Continue(())
                     } else {
                         ControlFlow::Break(())

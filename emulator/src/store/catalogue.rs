@@ -151,7 +151,11 @@ impl Catalogue {
         self.with(|db| db.apply_batch(change.0))
     }
 
+    /// Waits for the disk without the lock, which a send that closes a chunk needs.
     pub fn flush(&self) -> Result<(), StoreError> {
+        if !self.durable || self.with(|db| Ok(db.clone())).is_ok_and(|db| db.flush().is_ok()) {
+            return Ok(());
+        }
         self.commit(Change::default())
     }
 }

@@ -4,7 +4,7 @@
 //! Its index is written when it closes and at a clean stop, and can always be rebuilt from the chunk.
 
 use std::fs::{self, File};
-use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::FORMAT;
 use super::error::{At, StoreError};
+use super::files::read_at;
 use super::record::{HEADER_BYTES, Header, Protocol};
 use crate::model::kafka::producers::Aborted;
 use crate::model::position::{Boundary, Segment, SequenceNumber};
@@ -178,24 +179,6 @@ fn unseal<T: DeserializeOwned>(path: &Path, magic: &[u8; 8]) -> Result<Option<(T
         Err(error) if error.is_eof() && json.len() < length as usize => Ok(None),
         _ => Err(damaged("its head fails its checksum")),
     }
-}
-
-pub fn read_at(mut file: &File, position: u64, into: &mut [u8]) -> io::Result<()> {
-    file.seek(SeekFrom::Start(position))?;
-    file.read_exact(into)
-}
-
-pub fn write_at(mut file: &File, position: u64, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
-    file.seek(SeekFrom::Start(position))?;
-    while !parts.is_empty() {
-        match file.write_vectored(parts) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(written) => IoSlice::advance_slices(&mut parts, written),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }
 
 /// Reads headers through a small window, so that neither many small records nor a few large ones cost much.

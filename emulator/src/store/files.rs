@@ -1,7 +1,7 @@
-//! Chunk files, opened when first needed and kept under a cap.
+//! Chunk files: opened when first needed, kept under a cap, and read and written by position.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice};
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ impl Default for OpenFiles {
 }
 
 impl OpenFiles {
-    /// The file's position is shared, so use it only while holding its log.
+    /// Outside Unix the file's position is shared, so use it only while holding its log.
     pub fn get(&self, path: &Path) -> io::Result<Arc<File>> {
         if let Some(file) = self.0.lock().get(path.as_os_str()) {
             return Ok(file.clone());
@@ -40,4 +40,41 @@ impl OpenFiles {
             open.pop(&at);
         }
     }
+}
+
+#[cfg(unix)]
+pub fn read_at(file: &File, position: u64, into: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, into, position)
+}
+
+#[cfg(not(unix))]
+pub fn read_at(mut file: &File, position: u64, into: &mut [u8]) -> io::Result<()> {
+    io::Seek::seek(&mut file, io::SeekFrom::Start(position))?;
+    io::Read::read_exact(&mut file, into)
+}
+
+pub fn write_at(file: &File, mut position: u64, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+    while !parts.is_empty() {
+        match write_some(file, position, parts) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => {
+                IoSlice::advance_slices(&mut parts, written);
+                position += written as u64;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn write_some(file: &File, position: u64, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+    Ok(rustix::io::pwritev(file, parts, position)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn write_some(mut file: &File, position: u64, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+    io::Seek::seek(&mut file, io::SeekFrom::Start(position))?;
+    io::Write::write_vectored(&mut file, parts)
 }

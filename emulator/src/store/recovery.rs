@@ -8,8 +8,9 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::chunk::{Chunk, ChunkMeta, Headers, chunk_path, index_path, read_at};
+use super::chunk::{Chunk, ChunkMeta, Headers, chunk_path, index_path};
 use super::error::{At, StoreError};
+use super::files::read_at;
 use super::record::{HEADER_BYTES, Header, Record};
 use super::{Store, unless_missing};
 use crate::model::position::SequenceNumber;

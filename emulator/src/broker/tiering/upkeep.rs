@@ -195,7 +195,7 @@ impl Copier {
         let changed = std::mem::replace(&mut self.generation, tier.generation) != tier.generation;
         let broker = self.broker.clone();
         let Survey { jobs, evictions, .. } = blocking(move || {
-            tier.cache.trim();
+            tier.trim();
             broker.survey(Some(&tier))
         })
         .await;

@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use read::{ReadPlace, Records};
 
-use super::chunk::{Chunk, ChunkMeta, chunk_path, index_path, write_at};
+use super::chunk::{Chunk, ChunkMeta, chunk_path, index_path};
 use super::error::{At, StoreError};
+use super::files::write_at;
 use super::recovery::Recovery;
 use super::{Batch, Change, Header, RemoteChunk, Store, Synced};
 use crate::model::position::{Boundary, Incarnation, PartitionKey, Segment, Stamp};

@@ -1,14 +1,16 @@
 //! Finding and reading records. Nothing leaves here before it has passed its checksum.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::path::Path;
 
 use super::Log;
 use crate::model::position::{Boundary, Offset, SequenceNumber};
 use crate::model::time::Timestamp;
-use crate::store::chunk::{Chunk, ChunkMeta, Headers, IndexEntry, chunk_path, index_path, read_at};
+use crate::store::chunk::{Chunk, ChunkMeta, Headers, IndexEntry, chunk_path, index_path};
 use crate::store::error::{At, StoreError};
+use crate::store::files::read_at;
 use crate::store::record::{HEADER_BYTES, Header, Record};
 use crate::store::remote::Download;
 
@@ -31,7 +33,13 @@ pub struct Found {
     pub(super) place: ReadPlace,
 }
 
-/// Records that have been read and not yet used, in a buffer that is used again.
+thread_local! {
+    /// The buffer that this thread's last reader finished with. Readers that take turns so share one, which stays
+    /// in the processor's cache.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Records that have been read and not yet used. It has a buffer only while there are any.
 #[derive(Default)]
 pub struct Records {
     pub(super) bytes: Vec<u8>,
@@ -48,18 +56,33 @@ impl Records {
 
     pub fn pop(&mut self) {
         self.waiting.pop_front();
+        if self.waiting.is_empty() {
+            self.clear();
+        }
     }
 
     pub fn clear(&mut self) {
         self.waiting.clear();
+        if !self.bytes.is_empty() {
+            SPARE.set(std::mem::take(&mut self.bytes));
+        }
     }
 
-    /// Gives back a large buffer, so that a thousand idle readers do not each keep one.
+    /// For a reader that has caught up: lets go of its remote blocks.
     pub fn shrink(&mut self) {
         self.held.clear();
-        if self.waiting.is_empty() && self.bytes.len() > 4 << 10 {
-            *self = Self::default();
+        self.waiting.shrink_to(4);
+    }
+
+    /// Room for `length` bytes of records, holding whatever was there before.
+    pub(super) fn buffer(&mut self, length: usize) -> &mut [u8] {
+        if self.bytes.len() < length {
+            self.bytes = SPARE.take();
         }
+        if self.bytes.len() < length {
+            self.bytes = vec![0; length];
+        }
+        &mut self.bytes[..length]
     }
 }
 
@@ -201,10 +224,7 @@ impl Log {
         let available = self.chunk(place.chunk).map_or(0, |meta| meta.bytes - place.position) as usize;
         // One header more than is needed, which tells the next read its length.
         let wanted = (place.len + HEADER_BYTES).max(READ_BYTES).min(available);
-        if into.bytes.len() < wanted {
-            into.bytes = vec![0; wanted];
-        }
-        let bytes = &mut into.bytes[..wanted];
+        let bytes = into.buffer(wanted);
         match self.store.files.get(&path).and_then(|file| read_at(&file, place.position, bytes)) {
             Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
                 return Err(damaged("the file ends too soon"));
@@ -212,7 +232,7 @@ impl Log {
             result => result.at(&path)?,
         }
 
-        let mut used = 0;
+        let (bytes, mut used) = (&into.bytes[..wanted], 0);
         let next = loop {
             let header = Header::decode(&bytes[used..]);
             let Some(header) = header.filter(|header| used + header.len() <= wanted) else { break header };

@@ -16,12 +16,13 @@ use crate::model::time::Timestamp;
 use crate::store::chunk::{ChunkMeta, IndexEntry, chunk_path};
 use crate::store::record::Header;
 use crate::store::remote::{
-    CopyJob, Download, IndexKind, Part, RemoteChunk, RemoteError, Source, Tier, ledger,
+    BLOCK_BYTES, CopyJob, Download, IndexKind, Part, PositionIndex, RemoteChunk, RemoteError, Source, Tier,
+    ledger,
 };
 use crate::store::{Change, StoreError};
 
-/// How many blocks are fetched beyond the one that a reader is in.
-const READ_AHEAD: usize = 4;
+/// More is fetched once less than this lies ahead of a reader.
+const READ_AHEAD_BYTES: u64 = 8 << 20;
 const INDEXES_AT_ONCE: usize = 16;
 const POSITIONS: Part = Part::Index(IndexKind::Position);
 const TRANSACTIONS: Part = Part::Index(IndexKind::Transaction);
@@ -181,8 +182,7 @@ impl Log {
         let tier = self.store.remote.tier()?;
         let index = tier.cache.demand(copy, POSITIONS);
         let IndexEntry { mut position, mut before } = index.positions()?.nearest(&reached);
-        let range = index.positions()?.block(position, copy.meta.bytes);
-        let block = tier.cache.demand(copy, Part::Block(range.clone()));
+        let (range, block) = demand_block(&tier, copy, index.positions()?, position);
         let bytes = block.bytes()?;
         while let Some(header) = Header::decode(&bytes[(position - range.start) as usize..]) {
             let after = header.after(&before);
@@ -208,10 +208,9 @@ impl Log {
     ) -> Result<ReadPlace, StoreError> {
         let (tier, copy) = (self.store.remote.tier()?, &copies[0]);
         let index = tier.cache.demand(copy, POSITIONS);
-        let range = index.positions()?.block(place.position, copy.meta.bytes);
-        let block = tier.cache.demand(copy, Part::Block(range.clone()));
+        let (range, block) = demand_block(&tier, copy, index.positions()?, place.position);
         let mut held = vec![block.clone()];
-        read_ahead(&tier, copies, range.end, &mut held);
+        read_ahead(&tier, copies, place.position..range.end, &mut held);
         into.held = held;
 
         let (bytes, mut used) = (&block.bytes()?[(place.position - range.start) as usize..], 0);
@@ -223,8 +222,7 @@ impl Log {
             into.waiting.push_back((header, used));
             used += header.len();
         }
-        into.bytes.clear();
-        into.bytes.extend_from_slice(&bytes[..used]);
+        into.buffer(used).copy_from_slice(&bytes[..used]);
         Ok(ReadPlace { position: place.position + used as u64, len: 0, ..place })
     }
 }
@@ -233,26 +231,58 @@ fn misplaced(tier: &Tier, copy: &RemoteChunk) -> StoreError {
     RemoteError::Damaged(tier.address(copy).into(), "its records are not where its index says").into()
 }
 
-/// Starts on what follows `position` in the first of `copies`, as far as the cache has room.
+/// The stretch that holds `position`, if one has been asked for.
+fn known_block(
+    tier: &Tier,
+    copy: &RemoteChunk,
+    index: &PositionIndex,
+    position: u64,
+) -> Option<(Range<u64>, Download)> {
+    let mut stretches = index.stretches(position, copy.meta.bytes);
+    stretches.find_map(|range| Some((range.clone(), tier.cache.known(copy, range)?)))
+}
+
+fn demand_block(
+    tier: &Tier,
+    copy: &Arc<RemoteChunk>,
+    index: &PositionIndex,
+    position: u64,
+) -> (Range<u64>, Download) {
+    known_block(tier, copy, index, position).unwrap_or_else(|| {
+        let range = index.block(position, copy.meta.bytes);
+        (range.clone(), tier.cache.demand(copy, Part::Block(range)))
+    })
+}
+
+/// Starts on what follows `in_hand` in the first of `copies`, as far as the cache has room.
 fn read_ahead(
     tier: &Tier,
     copies: &[Arc<RemoteChunk>],
-    mut position: u64,
+    in_hand: Range<u64>,
     held: &mut Vec<Download>,
 ) -> Option<()> {
-    let mut wanted = READ_AHEAD;
+    let (mut position, mut ahead) = (in_hand.end, in_hand.end - in_hand.start);
     for copy in copies {
+        (ahead < READ_AHEAD_BYTES).then_some(())?;
         let index = tier.cache.read_ahead(copy, POSITIONS)?;
-        match index.positions() {
-            Ok(positions) => {
-                while position < copy.meta.bytes {
-                    wanted = wanted.checked_sub(1)?;
-                    let range = positions.block(position, copy.meta.bytes);
-                    position = range.end;
-                    held.push(tier.cache.read_ahead(copy, Part::Block(range))?);
-                }
-            }
-            Err(_) => wanted = wanted.checked_sub(1)?,
+        // Small chunks count as a block each, which bounds the requests in flight.
+        let Ok(index) = index.positions() else {
+            (position, ahead) = (0, ahead + copy.meta.bytes.max(BLOCK_BYTES));
+            continue;
+        };
+        while position < copy.meta.bytes && ahead < READ_AHEAD_BYTES {
+            let (range, download) = known_block(tier, copy, index, position).or_else(|| {
+                let start = |range: Range<u64>| {
+                    Some((range.clone(), tier.cache.read_ahead(copy, Part::Block(range))?))
+                };
+                let mut stretches = index.stretches(position, copy.meta.bytes);
+                let (block, run) = stretches.next().zip(stretches.next())?;
+                // With no room for a run, one block is worth its request only if the reader is about to wait.
+                start(run).or_else(|| Some(block).filter(|_| ahead < BLOCK_BYTES).and_then(start))
+            })?;
+            held.push(download);
+            ahead += (range.end - range.start).max(BLOCK_BYTES);
+            position = range.end;
         }
         position = 0;
     }

@@ -3,7 +3,7 @@
 //! Nothing here lists objects. Each builder is given its credentials, so none looks for any.
 
 use std::error::Error;
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,9 +19,12 @@ use object_store::azure::{
 use object_store::client::{HttpRequestBody, HttpService};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as ObjectPath;
-use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig, StaticCredentialProvider};
+use object_store::{
+    GetOptions, GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig, StaticCredentialProvider,
+};
 
 use super::blocking;
+use super::buffers::Buffers;
 use super::transport::Transport;
 use crate::model::location::{AzureLocation, AzureSecret, Location, S3Location};
 use crate::model::names::printable;
@@ -192,10 +195,10 @@ impl Bucket {
         .await
     }
 
-    pub async fn get(&self, name: &str, range: Range<u64>) -> Result<Bytes, BucketError> {
+    pub async fn get(&self, name: &str, range: Range<u64>, buffers: &Buffers) -> Result<Bytes, BucketError> {
         let (path, length) = (self.path(name), range.end - range.start);
         in_time(length, async {
-            match self.store.get_range(&path, range.clone()).await.map_err(BucketError::from) {
+            match self.download(&path, range.clone(), buffers).await {
                 Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
                 Ok(_) => Err(BucketError::Damaged(TOO_SHORT)),
                 // A range past the end fails like any other request.
@@ -208,6 +211,32 @@ impl Bucket {
             }
         })
         .await
+    }
+
+    async fn download(
+        &self,
+        path: &ObjectPath,
+        range: Range<u64>,
+        buffers: &Buffers,
+    ) -> Result<Bytes, BucketError> {
+        let (start, length) = (range.start, range.end - range.start);
+        match self.store.get_opts(path, GetOptions::new().with_range(Some(range))).await?.payload {
+            GetResultPayload::File(mut file, _) => {
+                let buffers = buffers.clone();
+                let read = move || file.seek(SeekFrom::Start(start)).and_then(|_| buffers.read(file, length));
+                blocking(read).await.map_err(|error| unavailable(&error))
+            }
+            GetResultPayload::Stream(mut stream) => {
+                let mut buffer = buffers.take(length as usize);
+                while let Some(piece) = stream.try_next().await? {
+                    if (buffer.bytes.len() + piece.len()) as u64 > length {
+                        return Err(BucketError::Unavailable("it sent more than was asked for".into()));
+                    }
+                    buffer.bytes.extend_from_slice(&piece);
+                }
+                Ok(Bytes::from_owner(buffer))
+            }
+        }
     }
 
     /// Succeeds if there is no such object.

@@ -162,6 +162,12 @@ impl Cache {
         self.get(chunk, part, true).expect("a demand is always met")
     }
 
+    /// A block that has been asked for already, and has not failed.
+    pub fn known(&self, chunk: &RemoteChunk, block: Range<u64>) -> Option<Download> {
+        let known = self.blocks.lock().slots.get(&(chunk.id, Part::Block(block))).cloned();
+        known.filter(|download| !download.failed_long_ago())
+    }
+
     /// As [`Self::demand`], if there is room.
     pub fn read_ahead(&self, chunk: &Arc<RemoteChunk>, part: Part) -> Option<Download> {
         self.get(chunk, part, false)

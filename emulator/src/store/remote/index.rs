@@ -8,8 +8,11 @@ use crate::store::record::{HEADER_BYTES, Header, Record};
 
 /// A lookup walks at most this much.
 const INTERVAL: u64 = 256 << 10;
-/// One request fetches about this much, in whole records.
-const BLOCK_BYTES: u64 = 2 << 20;
+/// What a waiting reader fetches: about this much, in whole records.
+pub const BLOCK_BYTES: u64 = 2 << 20;
+/// Reading ahead fetches up to the next multiple of this at once, since a request costs a server as much as several
+/// megabytes do.
+const RUN_BYTES: u64 = 4 * BLOCK_BYTES;
 
 /// Shows `each` the position and header of every record. `Err` has the position of the first damaged one.
 pub fn verify(records: &[u8], mut each: impl FnMut(usize, &Header)) -> Result<(), usize> {
@@ -65,11 +68,43 @@ impl PositionIndex {
 
     /// The block that holds `position`, in a chunk of `length` bytes.
     pub fn block(&self, position: u64, length: u64) -> Range<u64> {
+        self.around(position, length, BLOCK_BYTES)
+    }
+
+    /// Every stretch that holds `position` and is ever fetched: its block, and the runs of blocks that include it.
+    /// The first run starts with that block.
+    pub fn stretches(&self, position: u64, length: u64) -> impl Iterator<Item = Range<u64>> {
+        let (block, run) = (self.block(position, length), self.around(position, length, RUN_BYTES));
+        let earlier = move |start: &u64| (*start > run.start).then(|| self.block(start - 1, length).start);
+        let starts = std::iter::successors(Some(block.start), earlier);
+        std::iter::once(block).chain(starts.map(move |start| start..run.end))
+    }
+
+    fn around(&self, position: u64, length: u64, size: u64) -> Range<u64> {
         let entry = self.0[self.0.partition_point(|entry| entry.position <= position).saturating_sub(1)];
-        let start_of = |block: u64| {
-            let first = self.0.partition_point(|entry| entry.position / BLOCK_BYTES < block);
+        let start_of = |nth: u64| {
+            let first = self.0.partition_point(|entry| entry.position / size < nth);
             self.0.get(first).map_or(length, |entry| entry.position)
         };
-        start_of(entry.position / BLOCK_BYTES)..start_of(entry.position / BLOCK_BYTES + 1)
+        start_of(entry.position / size)..start_of(entry.position / size + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_lies_in_its_block_and_in_each_run_that_starts_at_or_before_that() {
+        let entry =
+            |megabytes: u64| IndexEntry { position: (megabytes << 20) + 100, before: Boundary::default() };
+        let index = PositionIndex((0..11).map(entry).collect());
+        let stretches = |megabytes: u64| {
+            let found = index.stretches((megabytes << 20) + 100, 11 << 20);
+            found.map(|range| (range.start >> 20, range.end >> 20)).collect::<Vec<_>>()
+        };
+        assert_eq!(stretches(0), [(0, 2), (0, 8)]);
+        assert_eq!(stretches(5), [(4, 6), (4, 8), (2, 8), (0, 8)]);
+        assert_eq!(stretches(10), [(10, 11), (10, 11), (8, 11)]);
     }
 }

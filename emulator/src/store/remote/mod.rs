@@ -3,6 +3,7 @@
 //! It has threads of its own, which start with the first account. Nothing here is reached while it is off.
 
 mod bucket;
+mod buffers;
 mod cache;
 mod index;
 pub(super) mod ledger;
@@ -24,6 +25,7 @@ use tokio::sync::Notify;
 
 pub use cache::Download;
 pub(super) use cache::Part;
+pub(super) use index::{BLOCK_BYTES, PositionIndex};
 pub use spread::Meter;
 pub(super) use storage::IndexKind;
 pub use storage::{Address, CopyId, RemoteChunk, RemoteError};
@@ -34,6 +36,7 @@ use crate::model::location::Location;
 use crate::model::refusal::Refusal;
 use crate::model::tiering::Limits;
 use bucket::Bucket;
+use buffers::Buffers;
 use cache::Cache;
 use packed::Packed;
 use spread::{Account, Spread};
@@ -75,9 +78,16 @@ pub struct Tier {
     pub draining: Vec<String>,
     storage: Arc<dyn RemoteStorage>,
     pub cache: Cache,
+    buffers: Buffers,
 }
 
 impl Tier {
+    /// Gives back memory that was needed only for a while.
+    pub fn trim(&self) {
+        self.cache.trim();
+        self.buffers.trim();
+    }
+
     pub fn address(&self, chunk: &RemoteChunk) -> Address {
         self.storage.address(chunk, &chunk.custom)
     }
@@ -186,14 +196,14 @@ impl Store {
         if setup.accounts.is_empty() {
             return Ok(None);
         }
-        let mut accounts = Vec::new();
+        let (mut accounts, buffers) = (Vec::new(), Buffers::default());
         for AccountRecord { name, location, draining } in &setup.accounts {
             let scratch = self.path().join("scratch-accounts").join(name);
             let bucket = Bucket::open(&Location::parse(location)?, &scratch, self.remote.options.fsync)
                 .map_err(|why| {
                     Refusal::Invalid(format!("the storage account '{name}' cannot be used: {why}"))
                 })?;
-            let storage = Box::new(Packed { account: name.clone(), bucket });
+            let storage = Box::new(Packed { account: name.clone(), bucket, buffers: buffers.clone() });
             accounts.push(Account::new(name.clone(), *draining, storage, self.remote.meter(name)));
         }
         let runtime = self.remote.start_runtime().map_err(|error| Refusal::Internal(error.to_string()))?;
@@ -205,6 +215,7 @@ impl Store {
             draining: draining.map(|account| account.name.clone()).collect(),
             cache: Cache::new(storage.clone(), runtime, setup.limits.cache_bytes),
             storage,
+            buffers,
         })))
     }
 

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use bytes::{Buf, BufMut, Bytes};
 
 use super::bucket::{Bucket, BucketError};
+use super::buffers::Buffers;
 use super::storage::{
     Address, ChunkData, CustomMetadata, IndexKind, RemoteChunk, RemoteError, RemoteStorage,
 };
@@ -16,6 +17,7 @@ const VERSION: u8 = 1;
 pub struct Packed {
     pub account: String,
     pub bucket: Bucket,
+    pub buffers: Buffers,
 }
 
 /// Sorts by hub, partition and sequence number.
@@ -61,7 +63,10 @@ impl RemoteStorage for Packed {
     }
 
     async fn fetch(&self, chunk: &RemoteChunk, _: &[u8], range: Range<u64>) -> Result<Bytes, RemoteError> {
-        self.bucket.get(&object_name(chunk), range).await.map_err(|error| self.explain(chunk, error))
+        self.bucket
+            .get(&object_name(chunk), range, &self.buffers)
+            .await
+            .map_err(|error| self.explain(chunk, error))
     }
 
     async fn fetch_index(

@@ -1,6 +1,7 @@
 //! Making and deleting remote copies. No lock of a log is held here.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use futures_util::{StreamExt, future, stream};
 
 use super::cache::{damaged, fetch_index};
 use super::index::{self, PositionIndex};
-use super::storage::{ChunkData, CopyId, IndexKind, RemoteChunk, RemoteError, RemoteStorage};
+use super::storage::{ChunkData, CopyId, IndexKind, RemoteChunk, RemoteError};
 use super::{Tier, blocking, ledger};
 use crate::model::position::PartitionKey;
 use crate::model::tiering::CopyState;
@@ -53,8 +54,8 @@ impl CopyJob {
         Self { key: copy.key(), meta: copy.meta, source: Source::Copy(copy.clone()) }
     }
 
-    async fn load(self, storage: &dyn RemoteStorage) -> Result<ChunkData, StoreError> {
-        let meta = self.meta;
+    async fn load(self, tier: &Tier) -> Result<ChunkData, StoreError> {
+        let (meta, storage, buffers) = (self.meta, &*tier.storage, tier.buffers.clone());
         let data = |chunk, index: PositionIndex, transaction_index| ChunkData {
             chunk,
             position_index: index.encode().into(),
@@ -63,13 +64,12 @@ impl CopyJob {
         match self.source {
             Source::File(path) => {
                 blocking(move || {
-                    let mut file = std::fs::read(&path).at(&path)?;
-                    file.truncate(meta.bytes as usize);
+                    let file = File::open(&path).and_then(|file| buffers.read(file, meta.bytes)).at(&path)?;
                     let what = "the record there fails its checksum";
                     let index = PositionIndex::build(&meta, &file)
                         .map_err(|position| StoreError::Damaged { path: path.clone(), position, what })?;
                     let transaction_index = transaction_index(&path, &meta, &file)?;
-                    Ok(data(file.into(), index, transaction_index))
+                    Ok(data(file, index, transaction_index))
                 })
                 .await
             }
@@ -94,7 +94,7 @@ impl Tier {
     }
 
     async fn upload(&self, job: CopyJob, started: &RemoteChunk) -> Result<RemoteChunk, StoreError> {
-        let data = job.load(&*self.storage).await?;
+        let data = job.load(self).await?;
         let checked = RemoteChunk {
             position_index_checksum: crc32fast::hash(&data.position_index),
             transaction_index_checksum: data.transaction_index.as_deref().map(crc32fast::hash),
