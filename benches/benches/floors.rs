@@ -1,9 +1,9 @@
 //! hubsim beside the floors, and beside itself at other sizes. Name sections after `--` to run only those.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hubsim_benches::load::{Receiver, Sender};
-use hubsim_benches::report::{compare, timed, wanted};
+use hubsim_benches::report::{compare, row, timed, wanted};
 use hubsim_benches::server::{Server, megabytes};
 use hubsim_benches::{BATCH_EVENTS, EVENT_BYTES, Result, floors};
 
@@ -43,10 +43,11 @@ fn ingest(server: &Server) -> Result<f64> {
     timed(|| sender.send(BATCHES)).map(rate)
 }
 
-fn delivery(server: &Server, partitions: u32) -> Result<f64> {
+/// How many bytes the events came in, and how long they took.
+fn delivered(server: &Server, partitions: u32) -> Result<(u64, Duration)> {
     ingest(server)?;
-    let mut receiver = Receiver::of_hub(&server.amqp(), "bench", partitions)?;
-    timed(|| receiver.receive(EVENTS)).map(rate)
+    let (mut receiver, started) = (Receiver::of_hub(&server.amqp(), "bench", partitions)?, Instant::now());
+    Ok((receiver.receive(EVENTS)?, started.elapsed()))
 }
 
 fn beside_the_floors() -> Result<()> {
@@ -55,12 +56,20 @@ fn beside_the_floors() -> Result<()> {
             on_server(4, &[], |server| Ok((ingest(server)?, sender(server)?.delivery().to_vec())))?;
         Ok((ours, rate(floors::socket_to_file(&delivery, BATCHES)?)))
     })?;
-    compare("delivery / raw loopback TCP that carries only the bodies", RATE, ROUNDS, || {
-        Ok((
-            on_server(4, &[], |server| delivery(server, 4))?,
-            rate(floors::raw_tcp(EVENTS * EVENT_BYTES as u64)?),
-        ))
-    })
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let (bytes, took) = on_server(4, &[], |server| delivered(server, 4))?;
+        let raw = floors::raw_tcp(EVENTS * EVENT_BYTES as u64)?;
+        rounds.push([took, raw, floors::file_to_socket(bytes, (bytes / BATCHES) as usize)?].map(rate));
+    }
+    for (what, ours, theirs) in [
+        ("delivery / raw loopback TCP that carries only the bodies", 0, 1),
+        ("delivery / a loop that copies as many bytes from a file", 0, 2),
+        ("that loop / raw loopback TCP", 2, 1),
+    ] {
+        row(what, RATE, &rounds.iter().map(|round| (round[ours], round[theirs])).collect::<Vec<_>>());
+    }
+    Ok(())
 }
 
 fn geo() -> Result<()> {
@@ -91,7 +100,7 @@ fn scale() -> Result<()> {
     compare("ingest to 1,024 partitions / to 4", RATE, ROUNDS, || {
         Ok((on_server(1024, &[], warm)?, on_server(4, &[], warm)?))
     })?;
-    let read = |partitions| on_server(partitions, &[], |server| delivery(server, partitions));
+    let read = |partitions| on_server(partitions, &[], |server| Ok(rate(delivered(server, partitions)?.1)));
     compare("delivery from 1,024 partitions / from 4", RATE, ROUNDS, || Ok((read(1024)?, read(4)?)))?;
 
     rlimit::increase_nofile_limit(4096)?;
@@ -130,7 +139,7 @@ fn memory() -> Result<()> {
     std::process::Command::new("sync").status()?;
 
     let first_send = |data, clean: bool| {
-        let started = std::time::Instant::now();
+        let started = Instant::now();
         let server = start(data)?;
         Sender::open(&server.amqp(), "bench", EVENT_BYTES, 1)?.send(1)?;
         let took = millis(started.elapsed());

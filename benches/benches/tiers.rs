@@ -12,17 +12,19 @@ use std::time::{Duration, Instant};
 
 use hubsim_benches::load::{Receiver, Sender};
 use hubsim_benches::report::{compare, timed, wanted};
-use hubsim_benches::server::{Server, megabytes};
+use hubsim_benches::server::{Server, megabytes, total_cpu_time};
 use hubsim_benches::wire::READ_BYTES;
-use hubsim_benches::{BATCH_EVENTS, EVENT_BYTES, Result};
+use hubsim_benches::{BATCH_EVENTS, EVENT_BYTES, Result, floors, link};
 use hubsim_emulator::{RemoteChunkInfo, TierStatus};
 
 const ROUNDS: usize = 5;
 const ACCOUNTS: [&str; 3] = ["first", "second", "third"];
+const KEY: &str = "YmVuY2htYXJr";
 const PARTITIONS: u32 = 4;
 /// 384 MB.
 const BATCHES: u64 = 5120;
 const BATCH_BYTES: u64 = BATCH_EVENTS * EVENT_BYTES as u64;
+const GIGABYTES: f64 = (BATCHES * BATCH_BYTES) as f64 / 1e9;
 
 fn main() -> Result<()> {
     let sections = [("ingest", ingest as fn() -> _), ("read", read), ("azurite", azurite), ("disk", disk)];
@@ -90,6 +92,14 @@ fn ingest() -> Result<()> {
     };
     compare("the same until every closed chunk is copied / without", "MB/s", ROUNDS, || {
         Ok((on_server(Some(&tiered), "128MiB", sustained)?, on_server(None, "", flat_out)?))
+    })?;
+    let cpu = |server: &Server| {
+        send(server, BATCHES, None).and_then(|_| settle(server))?;
+        Ok(total_cpu_time(server.pid())?.as_secs_f64() / GIGABYTES)
+    };
+    compare("CPU that tiering adds / that a bare verified move takes", "s/GB", ROUNDS, || {
+        let added = on_server(Some(&tiered), "128MiB", cpu)? - on_server(None, "", cpu)?;
+        Ok((added, floors::verified_move(BATCHES * BATCH_BYTES, 8 << 20)?.as_secs_f64() / GIGABYTES))
     })
 }
 
@@ -172,7 +182,6 @@ fn azurite() -> Result<()> {
         println!("reading from Azurite: skipped, since HUBSIM_BENCH_AZURITE is not set");
         return Ok(());
     };
-    const KEY: &str = "YmVuY2htYXJr";
     let mut node = Command::new("node");
     node.arg(Path::new(&home).join("node_modules/azurite/dist/src/blob/main.js"));
     node.args(["--inMemoryPersistence", "--disableTelemetry", "--silent", "--blobPort", "0"]);
@@ -181,15 +190,19 @@ fn azurite() -> Result<()> {
     let mut lines = BufReader::new(azurite.0.stdout.take().ok_or("no output")?).lines();
     let address = lines.find_map(|line| Some(line.ok()?.split_once("listens on http://")?.1.to_owned()));
     let address = address.ok_or("Azurite did not start")?;
+    read_azurite("reading from Azurite / downloading the same objects", &address)?;
+    read_azurite("the same over a link of 2 Gbit/s", &link::limited(&address, 250e6)?)
+}
 
+fn read_azurite(what: &str, address: &str) -> Result<()> {
     let location = |account: &str| {
         format!("AccountName={account};AccountKey={KEY};BlobEndpoint=http://{address}/{account}")
     };
     let signatures = ACCOUNTS.map(|account| (account, read_signature(account, KEY)));
-    read_beside("reading from Azurite / downloading the same objects", &location, BATCHES / 2, |chunk| {
+    read_beside(what, &location, BATCHES, |chunk| {
         let signature = signatures.iter().find(|(account, _)| *account == chunk.account);
         let query = signature.and_then(|(_, query)| query.as_ref()).ok_or("no signature")?;
-        let mut socket = TcpStream::connect(&address)?;
+        let mut socket = TcpStream::connect(address)?;
         let target = format!("/{}/hubsim-tier/{}?{query}", chunk.account, chunk.object);
         socket.write_all(
             format!("GET {target} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n").as_bytes(),

@@ -3,6 +3,7 @@
 //! Figures are only ever compared within one run, taking turns, since the machine's speed drifts.
 
 pub mod floors;
+pub mod link;
 pub mod load;
 pub mod rabbitmq;
 pub mod report;

@@ -95,3 +95,11 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
     }
     Ok(Duration::from_nanos(nanos))
 }
+
+/// As [`cpu_time`], with threads that have ended, but only to a hundredth of a second.
+pub fn total_cpu_time(pid: u32) -> Result<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    let ticks = fields.skip(11).take(2).map(str::parse::<u64>).sum::<std::result::Result<u64, _>>()?;
+    Ok(Duration::from_millis(10 * ticks))
+}
