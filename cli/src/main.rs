@@ -11,7 +11,9 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use commands::{Command, Common, serve};
 use failure::Failure;
@@ -72,12 +74,11 @@ fn start_logging(level: &str) -> Result<(), Failure> {
     let level: tracing::level_filters::LevelFilter = level.parse().map_err(|_| {
         Failure::usage(format!("'{level}' is not a log level: use off, error, warn, info or debug"))
     })?;
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("off,hubsim={level}")))
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
         .with_target(false)
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(Targets::new().with_target("hubsim", level)).with(lines).init();
     Ok(())
 }
