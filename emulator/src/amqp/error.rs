@@ -53,7 +53,9 @@ impl From<&Refusal> for AmqpError {
 pub fn status_and_condition(refusal: &Refusal) -> (i32, &'static str) {
     match refusal {
         Refusal::UnknownEntity { .. } | Refusal::Unknown { .. } => (404, "amqp:not-found"),
-        Refusal::UnknownPartition { .. } => (400, "com.microsoft:argument-out-of-range"),
+        Refusal::UnknownPartition { .. } | Refusal::OutOfRange(_) => {
+            (400, "com.microsoft:argument-out-of-range")
+        }
         Refusal::Exists { .. } => (409, "com.microsoft:entity-already-exists"),
         Refusal::Invalid(_) | Refusal::PastTheEnd { .. } => (400, "com.microsoft:argument-error"),
         Refusal::Conflict(_) | Refusal::NotAllowed(_) => (400, "amqp:not-allowed"),

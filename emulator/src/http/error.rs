@@ -34,7 +34,7 @@ pub fn status(refusal: &Refusal) -> StatusCode {
         Refusal::UnknownEntity { .. } | Refusal::Unknown { .. } | Refusal::UnknownPartition { .. } => {
             StatusCode::NOT_FOUND
         }
-        Refusal::Invalid(_) | Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
+        Refusal::Invalid(_) | Refusal::OutOfRange(_) | Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
         Refusal::Exists { .. }
         | Refusal::Conflict(_)
         | Refusal::PastTheEnd { .. }

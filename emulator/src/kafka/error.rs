@@ -70,7 +70,7 @@ impl Role {
             }
             Refusal::Exists { .. } => Code::TopicAlreadyExists,
             Refusal::Invalid(_) | Refusal::OverQuota(_) if self == Self::Controller => Code::InvalidConfig,
-            Refusal::Invalid(_) | Refusal::Conflict(_) => Code::InvalidRequest,
+            Refusal::Invalid(_) | Refusal::OutOfRange(_) | Refusal::Conflict(_) => Code::InvalidRequest,
             Refusal::NotAllowed(_)
             | Refusal::Disabled(_)
             | Refusal::OverQuota(_)

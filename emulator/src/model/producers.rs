@@ -55,7 +55,7 @@ impl Producers {
         if id < 0 || epoch.is_some_and(i16::is_negative) || last.is_some_and(i32::is_negative) {
             let why = "Invalid range for idempotent producer state. Producer Id, Epoch, and Sequence Number \
                        must be zero or positive.";
-            return Err(Refusal::Invalid(why.into()));
+            return Err(Refusal::OutOfRange(why.into()));
         }
         let Some(known) = self.by_id.get(&id) else {
             return Ok(ProducerStamp { id, epoch: epoch.unwrap_or(0), number: last.unwrap_or(0) });

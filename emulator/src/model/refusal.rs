@@ -21,6 +21,9 @@ pub enum Refusal {
     /// A value that could never be right.
     #[error("{0}")]
     Invalid(String),
+    /// As [`Self::Invalid`], where SDKs expect to be told that a number is out of range.
+    #[error("{0}")]
+    OutOfRange(String),
     /// A request that is well formed, and cannot be met as things stand.
     #[error("{0}")]
     Conflict(String),
@@ -100,7 +103,7 @@ impl Refusal {
             Self::UnknownEntity { .. } | Self::Unknown { .. } => "not-found",
             Self::UnknownPartition { .. } => "unknown-partition",
             Self::Exists { .. } => "exists",
-            Self::Invalid(_) => "invalid",
+            Self::Invalid(_) | Self::OutOfRange(_) => "invalid",
             Self::Conflict(_) => "conflict",
             Self::NotAllowed(_) => "not-allowed",
             Self::Unauthorized(_) => "unauthorized",

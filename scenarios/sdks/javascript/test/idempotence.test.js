@@ -75,6 +75,14 @@ suite("idempotent producers", (setUp) => {
     });
   });
 
+  it("finds a negative state out of range", async (t) => {
+    const { sdk } = await setUp(t);
+
+    await assert.rejects(send(idempotentProducer(sdk, { ownerLevel: -1 }), "a"), {
+      code: "ArgumentOutOfRangeError",
+    });
+  });
+
   it("fences a producer once one with a higher level has sent", async (t) => {
     const { sdk } = await setUp(t);
     const low = idempotentProducer(sdk, { producerGroupId: 7, ownerLevel: 1 });
