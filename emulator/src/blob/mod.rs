@@ -17,6 +17,7 @@ use axum::response::Response;
 
 use crate::api::DEFAULT_ACCOUNT;
 use crate::broker::{Broker, Hangup, Mishap};
+use crate::codec::header_case;
 use crate::model::refusal::Refusal;
 use error::BlobError;
 use request::Call;
@@ -57,6 +58,7 @@ pub async fn serve(
         Err(error) => error.into_response(&id),
     };
     response.headers_mut().extend(common);
+    header_case::apply(&mut response).await;
     Ok(response)
 }
 

@@ -5,13 +5,14 @@ use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, UNIX_EPOCH};
 
 use axum::body::{Body, HttpBody};
-use axum::http::{HeaderMap, Method, Request};
+use axum::http::{HeaderMap, HeaderValue, Method, Request};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 use super::error::BlobError;
 use crate::broker::Broker;
+use crate::codec::header_case;
 use crate::model::blob::conditions::Conditions;
 use crate::model::blob::lease::LeaseAction;
 use crate::model::blob::listing::{MAX_PAGE, Selection};
@@ -32,6 +33,7 @@ pub const PROPERTIES: [&str; 6] = [
     "Cache-Control",
 ];
 const MAX_PROPERTY_BYTES: usize = 1024;
+pub const METADATA_PREFIX: &str = "x-ms-meta-";
 
 pub struct Call {
     pub method: Method,
@@ -40,6 +42,8 @@ pub struct Call {
     pub blob: Option<String>,
     parameters: BTreeMap<String, String>,
     headers: HeaderMap,
+    /// Under the names that the client wrote.
+    metadata_headers: Vec<(String, HeaderValue)>,
     pub body: Bytes,
 }
 
@@ -97,6 +101,7 @@ impl Call {
             ),
         })?;
         Ok(Self {
+            metadata_headers: header_case::as_sent(&head, |name| name.starts_with(METADATA_PREFIX)).await,
             method: head.method,
             account,
             container,
@@ -117,18 +122,12 @@ impl Call {
         self.headers.get(name).map(|value| value.to_str().unwrap_or("?")).filter(|value| !value.is_empty())
     }
 
-    /// HTTP has lower-cased the keys by now.
     pub fn metadata(&self) -> Result<Metadata, BlobError> {
-        let pairs = self
-            .headers
-            .iter()
-            .filter_map(|(name, value)| Some((name, name.as_str().strip_prefix("x-ms-meta-")?, value)));
-        pairs
-            .map(|(name, key, value)| {
-                let value = value.to_str().map_err(|_| BlobError::bad_header(name.as_str(), "ASCII text"))?;
-                Ok((key.into(), value.into()))
-            })
-            .collect()
+        let pairs = self.metadata_headers.iter().map(|(name, value)| {
+            let value = value.to_str().map_err(|_| BlobError::bad_header(name, "ASCII text"))?;
+            Ok((name[METADATA_PREFIX.len()..].into(), value.into()))
+        });
+        pairs.collect()
     }
 
     /// With `whole`, the body is the blob, so the body's own headers describe it too.

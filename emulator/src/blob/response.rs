@@ -7,9 +7,10 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
-use super::request::{Call, PROPERTIES};
+use super::request::{Call, METADATA_PREFIX, PROPERTIES};
 use super::xml::Xml;
 use crate::broker::BlobView;
+use crate::codec::header_case::Spellings;
 use crate::model::blob::lease::LeaseState;
 use crate::model::blob::listing::Page;
 use crate::model::blob::{Blob, Block, Container, Metadata, Version};
@@ -74,8 +75,15 @@ impl Reply {
             .header("last-modified", date(version.modified))
     }
 
-    pub fn metadata(self, metadata: &Metadata) -> Self {
-        metadata.iter().fold(self, |reply, (key, value)| reply.header(&format!("x-ms-meta-{key}"), value))
+    pub fn metadata(mut self, metadata: &Metadata) -> Self {
+        for (key, value) in metadata {
+            let name = format!("{METADATA_PREFIX}{key}");
+            self = self.header(&name, value);
+            if key.contains(char::is_uppercase) {
+                self.0.extensions_mut().get_or_insert_default::<Spellings>().0.push(name);
+            }
+        }
+        self
     }
 
     /// The MD5 is of the whole blob, so a `part` goes without it.

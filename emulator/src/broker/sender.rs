@@ -227,7 +227,8 @@ impl Sender {
     }
 
     fn store(&mut self, batch: Batch<'_>) -> Result<Receipt, Refusal> {
-        let batch = Batch { key: key_in_force(batch.key, self.publisher.as_deref())?, ..batch };
+        let key = key_in_force(batch.key, self.publisher.as_deref())?;
+        let batch = Batch { key, from_publisher: self.publisher.is_some(), ..batch };
         let namespace = &self.namespace;
         let state = namespace.state.read();
         if self.ended().is_some() || self.signal.line.hangup().is_some() {

@@ -189,8 +189,8 @@ fn write_message_annotations(out: &mut Vec<u8>, own: Value<'_>, event: &Event<'_
     let stamp = &event.stamp;
     out.put_slice(&[0x00, 0x53, MESSAGE_ANNOTATIONS]);
     compound(out, MAP, |out| {
-        let mut key = event.record.key();
-        let copied = copy_entries(out, own, |name, value| match name {
+        let (mut key, from_publisher) = (event.record.key(), event.record.header.from_publisher);
+        let mut copied = copy_entries(out, own, |name, value| match name {
             b"x-opt-sequence-number"
             | b"x-opt-sequence-number-epoch"
             | b"x-opt-offset"
@@ -199,8 +199,14 @@ fn write_message_annotations(out: &mut Vec<u8>, own: Value<'_>, event: &Event<'_
                 key = value.as_string().filter(|own| !own.is_empty()).map_or(key, str::as_bytes);
                 false
             }
+            b"x-opt-publisher" => !from_publisher,
             _ => true,
         });
+        if from_publisher {
+            out.extend_from_slice(b"\xa3\x0fx-opt-publisher");
+            variable(out, STRING, event.record.key());
+            copied += 2;
+        }
         out.extend_from_slice(b"\xa3\x15x-opt-sequence-number\x81");
         out.extend_from_slice(&stamp.sequence.0.to_be_bytes());
         out.extend_from_slice(b"\xa3\x1bx-opt-sequence-number-epoch\x71");

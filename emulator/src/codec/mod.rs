@@ -7,6 +7,7 @@ pub mod compose;
 pub mod encode;
 #[cfg(any(test, feature = "internals"))]
 pub mod fuzz;
+pub mod header_case;
 pub mod kafka;
 pub mod message;
 pub mod show;

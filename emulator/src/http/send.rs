@@ -20,6 +20,7 @@ use super::App;
 use super::extract::{Arrival, host};
 use crate::broker::{Batch, Client, Greeting, Hangup, Receipt, Route, Sender, SenderRequest, Span};
 use crate::codec::compose::Draft;
+use crate::codec::header_case;
 use crate::model::names::printable;
 use crate::model::refusal::Refusal;
 
@@ -158,7 +159,11 @@ async fn send(
             .and_then(|kind| kind.split(';').next())
             .is_some_and(|kind| kind.trim().eq_ignore_ascii_case(BATCH_TYPE));
         let body = read(body, sender.max_message_bytes()).await;
-        let parcel = body.and_then(|body| if is_batch { batch(&body) } else { single(&head.headers, &body) });
+        let parcel = match body {
+            Ok(body) if is_batch => batch(&body),
+            Ok(body) => single(head, &body).await,
+            Err(refusal) => Err(refusal),
+        };
         let parcel = parcel.map_err(|refusal| sender.refuse(refusal))?;
         Ok((sender, parcel))
     };
@@ -202,20 +207,22 @@ impl BrokerProperties {
     }
 }
 
-fn single(headers: &HeaderMap, body: &[u8]) -> Result<Parcel, Refusal> {
-    let broker = headers
+async fn single(head: &Parts, body: &[u8]) -> Result<Parcel, Refusal> {
+    let broker = head
+        .headers
         .get("brokerproperties")
         .map(|value| serde_json::from_slice::<BrokerProperties>(value.as_bytes()));
     let broker = broker
         .transpose()
         .map_err(|error| Refusal::Invalid(format!("The BrokerProperties header is not valid: {error}.")))?;
     let broker = broker.unwrap_or_default();
-    let own = headers.iter().filter(|(name, _)| {
-        !STANDARD_HEADERS.contains(&name.as_str())
-            && !STANDARD_PREFIXES.iter().any(|prefix| name.as_str().starts_with(prefix))
-    });
+    let is_own = |name: &str| {
+        !STANDARD_HEADERS.contains(&name) && !STANDARD_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    };
+    let own = header_case::as_sent(head, is_own).await;
     let properties = own
-        .map(|(name, value)| (name.to_string(), typed(&String::from_utf8_lossy(value.as_bytes()))))
+        .into_iter()
+        .map(|(name, value)| (name, typed(&String::from_utf8_lossy(value.as_bytes()))))
         .collect();
     let mut parcel = Parcel { key: broker.partition_key.clone().unwrap_or_default(), ..Parcel::default() };
     parcel.add(&broker.draft(body, Some(&properties)))?;

@@ -222,7 +222,7 @@ impl Server {
             }
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(FIRST_BYTE_TIMEOUT);
+        http.timer(TokioTimer::new()).header_read_timeout(FIRST_BYTE_TIMEOUT).preserve_header_case(true);
         self.stop
             .run_until_cancelled(http.serve_connection(TokioIo::new(stream), service).with_upgrades())
             .await;

@@ -40,6 +40,8 @@ pub struct Batch<'a> {
     pub bytes: &'a [u8],
     /// Empty if there is none.
     pub key: &'a str,
+    /// Whether it came to a publisher's address, so that the key is that publisher's name.
+    pub from_publisher: bool,
     pub producer: Option<ProducerStamp>,
     pub transaction: Option<TransactionStep>,
 }
@@ -51,6 +53,7 @@ pub struct Header {
     pub count: u32,
     /// Of the first event. All share its segment and enqueued time.
     pub first: Stamp,
+    pub from_publisher: bool,
     pub producer: Option<ProducerStamp>,
     pub transaction: Option<TransactionStep>,
     pub events_before: u64,
@@ -73,6 +76,7 @@ impl<'a> Batch<'a> {
             spans,
             bytes,
             key: "",
+            from_publisher: false,
             producer: None,
             transaction: None,
         }
@@ -104,6 +108,7 @@ impl<'a> Batch<'a> {
             control: self.control,
             count: self.count,
             first,
+            from_publisher: self.from_publisher,
             producer: self.producer,
             transaction: self.transaction,
             events_before,
@@ -123,7 +128,9 @@ impl Header {
         let (fields, checksum) = bytes.split_at_mut(HEADER_BYTES - 4);
         let producer = self.producer.unwrap_or(ProducerStamp { id: 0, epoch: 0, number: 0 });
         let mut out = &mut fields[..];
-        let role = u8::from(self.control) | self.transaction.map_or(0, |step| (step as u8) << 1);
+        let role = u8::from(self.control)
+            | self.transaction.map_or(0, |step| (step as u8) << 1)
+            | u8::from(self.from_publisher) << 3;
         out.put_slice(&[MARK, self.protocol as u8, role, self.producer.is_some().into()]);
         for word in [self.body_len, self.body_checksum, self.count, self.offset_span, self.last_step] {
             out.put_u32_le(word);
@@ -164,10 +171,11 @@ impl Header {
                 offset: Offset(offset),
                 enqueued,
             },
+            from_publisher: role & 1 << 3 != 0,
             producer: (has_producer != 0).then_some(producer),
             transaction: [TransactionStep::Write, TransactionStep::Commit, TransactionStep::Abort]
                 .into_iter()
-                .find(|step| *step as u8 == role >> 1),
+                .find(|step| *step as u8 == role >> 1 & 0b11),
             events_before,
             offset_span,
             last_step,

@@ -4,6 +4,7 @@ use hubsim_emulator::Emulator;
 use serde_json::json;
 
 use crate::rest::*;
+use crate::wire::{Ask, Int, Null, lookup, read};
 
 async fn start() -> Emulator {
     Emulator::builder().hub("shop/orders", 4).start().await.unwrap()
@@ -24,6 +25,20 @@ async fn a_batch_is_stored_in_order_and_a_publisher_is_its_key() {
         page["events"].as_array().unwrap().iter().map(|event| json!([event["key"], event["body"]])).collect();
     let bodies = ["one", r#"{"z":1,"a":12345678901234567890123}"#, "AP8="];
     assert_eq!(seen, bodies.map(|body| json!(["till 1", body])));
+}
+
+#[tokio::test]
+async fn a_reader_gets_header_names_as_they_were_spelled_and_the_name_of_a_publisher() {
+    let emulator = Emulator::builder().hub("orders", 1).start().await.unwrap();
+    for entity in ["orders/publishers/till-1", "orders"] {
+        let head =
+            format!("POST /{entity}/messages\nBrokerProperties: {{\"PartitionKey\":\"till-1\"}}\nOrderID: 7");
+        assert_eq!(http(&emulator, &head, "x").await.status, 201);
+    }
+    let events = read(&emulator, &Ask::default()).await.unwrap();
+    assert_eq!(lookup(&events[0].section(0x74), "OrderID"), Int(7));
+    let publishers: Vec<_> = events.iter().map(|event| event.annotation("x-opt-publisher")).collect();
+    assert_eq!(publishers, ["till-1".into(), Null]);
 }
 
 #[tokio::test]

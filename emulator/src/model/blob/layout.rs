@@ -40,9 +40,15 @@ impl<'a> StoreName<'a> {
     }
 }
 
+/// Keys keep their spelling, and match in any case. An empty value is as good as none.
+fn field<'a>(metadata: &'a Metadata, key: &str) -> Option<&'a str> {
+    let (_, value) = metadata.iter().find(|(other, _)| other.eq_ignore_ascii_case(key))?;
+    Some(value.as_str()).filter(|value| !value.is_empty())
+}
+
 /// `None` once it has been released.
 pub fn owner(metadata: &Metadata) -> Option<&str> {
-    metadata.get("ownerid").map(String::as_str).filter(|owner| !owner.is_empty())
+    field(metadata, "ownerid")
 }
 
 /// What a checkpoint says, as far as that can be read.
@@ -55,13 +61,16 @@ pub struct Mark<'a> {
 
 impl<'a> Mark<'a> {
     pub fn read(metadata: &'a Metadata) -> Self {
-        let field = |key| metadata.get(key).map(String::as_str).filter(|value| !value.is_empty());
+        let field = |key| field(metadata, key);
         let offset = field("offset");
         // The offset comes first: it is what a reader will send.
         let segment = offset.and_then(|offset| offset.split_once(':')).map(|(segment, _)| segment);
         Self {
             offset,
-            sequence: field("sequencenumber").and_then(|number| number.parse().ok()),
+            // The least number is how .NET has written that it has none.
+            sequence: field("sequencenumber")
+                .and_then(|number| number.parse().ok())
+                .filter(|number| *number != i64::MIN),
             segment: segment.or(field("replicationsegment")).and_then(|segment| segment.parse().ok()),
         }
     }

@@ -25,6 +25,14 @@ test("a blob that is uploaded in blocks comes back whole, in ranges", async () =
   assert.ok(content.equals(await blob.downloadToBuffer(0, undefined, { blockSize: 170_000 })));
 });
 
+test("metadata keys keep their spelling", async () => {
+  const container = await newContainer();
+  const metadata = { OwningHost: "one", epoch: "2" };
+  await container.uploadBlockBlob("lease", "", 0, { metadata });
+  const { value: listed } = await container.listBlobsFlat({ includeMetadata: true }).next();
+  assert.deepEqual(listed.metadata, metadata);
+});
+
 test("only the holder of a lease can write, until it lets go", async () => {
   const blob = (await newContainer()).getBlockBlobClient("locks/host");
   await blob.upload("", 0);
