@@ -22,6 +22,11 @@ pub enum Link {
 }
 
 impl Link {
+    /// Whether it carries requests to `$cbs` or `$management`.
+    pub fn carries_requests(&self) -> bool {
+        matches!(self, Self::Incoming(link) if matches!(link.destination, Destination::Node { .. }))
+    }
+
     /// Why the broker has ended the link, if it has.
     pub fn ended(&self) -> Option<&Refusal> {
         match self {

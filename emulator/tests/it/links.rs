@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hubsim_emulator::{Emulator, NewHub};
+use hubsim_emulator::{Emulator, NewHub, Promotion};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::wire::*;
@@ -284,4 +284,17 @@ async fn sends_are_answered_under_fsync() {
     }
     let hub = emulator.admin().hub("orders").await.unwrap();
     assert_eq!(hub.partitions.iter().map(|partition| partition.events).collect::<Vec<_>>(), [20, 20]);
+}
+
+#[tokio::test]
+async fn a_close_with_an_error_first_fails_the_links_that_carry_requests() {
+    let emulator = Emulator::builder().hub("orders", 1).regions(["east", "west"]).start().await.unwrap();
+    let mut peer = Peer::connect(&emulator).await;
+    peer.sender("orders").await;
+    let requests = peer.sender("$management").await;
+    emulator.admin().failover("west", Promotion::Forced).await.unwrap();
+    let detach = peer.expect(&[DETACH, CLOSE]).await;
+    assert_eq!((detach.code, &detach.fields[0]), (DETACH, &Uint(requests)));
+    assert_eq!(Error::of(&detach.fields[2]).condition, "amqp:connection:forced");
+    assert_eq!(peer.expect(&[DETACH, CLOSE]).await.code, CLOSE);
 }

@@ -155,6 +155,9 @@ impl Connection {
     /// Says goodbye, as far as the handshake has got, and frees every link at once.
     pub fn close(&mut self, error: Option<&AmqpError>) {
         self.detach_ended_links();
+        // Microsoft's AMQP library detaches before it closes. JavaScript relies on that to fail a request that
+        // is on its way, and otherwise waits a minute for the reply.
+        self.detach_links(|link| error.filter(|_| link.carries_requests()).cloned());
         if self.stage == Stage::Open {
             self.write_open();
         }
