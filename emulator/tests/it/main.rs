@@ -4,6 +4,8 @@ mod admin_api;
 mod blob_storage;
 mod browsing;
 mod config_files;
+mod dotnet_amqp;
+mod dotnet_storage;
 mod faults;
 mod geo_control;
 mod geo_examples;
