@@ -90,7 +90,10 @@ fn cpu() -> Result<()> {
             Ok([stored, log.efficiency(EVENTS, || log.receiver()?.receive(EVENTS).map(drop))?])
         })?;
     }
-    Ok(())
+    side_by_side([("in, single events, 10 to a write: hubsim / RabbitMQ", "k/CPU-s")], |log| {
+        let mut sender = Sender::in_bursts(&log.server, &log.target, EVENT_BYTES, 10)?;
+        Ok([log.efficiency(EVENTS, || sender.send(EVENTS / 10))?])
+    })
 }
 
 /// Open loop: an event's time counts from when it was due. One log keeps order, so the nth to arrive is the nth.

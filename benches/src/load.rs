@@ -92,7 +92,7 @@ impl Sender {
         Ok(Self { wire, frames, id_at, burst: 1, sent: 0, accepted: 0, allowed: 0, window: 64 })
     }
 
-    /// For a server that has no batches: `events` plain messages go in one write, and count as one delivery.
+    /// With no batch around them, `events` plain messages go in one write, and count as one delivery.
     pub fn in_bursts(server: &str, address: &str, event_bytes: usize, events: u64) -> Result<Self> {
         let single = Self::open(server, address, event_bytes, 1)?;
         Ok(Self { frames: single.frames.repeat(events as usize), burst: events as u32, ..single })

@@ -76,6 +76,17 @@ impl Incoming {
         wire.flow(out, Some((self.handle, self.delivery_count, CREDIT, false)));
     }
 
+    pub fn is_between_deliveries(&self) -> bool {
+        self.unfinished.is_none()
+    }
+
+    pub fn note_delivery(&mut self, out: &mut Vec<u8>, wire: &mut Wire) {
+        self.delivery_count = self.delivery_count.wrapping_add(1);
+        if self.delivery_count.wrapping_sub(self.credit_renewed_at) >= CREDIT / 2 {
+            self.grant_credit(out, wire);
+        }
+    }
+
     /// Takes one transfer frame, and returns the delivery that it completes. Its bytes are in `assembled` if it
     /// took several frames, and otherwise are `payload`, which is then never copied. `spare` is a used buffer.
     pub fn transfer(
@@ -91,10 +102,7 @@ impl Incoming {
         let mut delivery = match continued {
             Some(delivery) => delivery,
             None => {
-                self.delivery_count = self.delivery_count.wrapping_add(1);
-                if self.delivery_count.wrapping_sub(self.credit_renewed_at) >= CREDIT / 2 {
-                    self.grant_credit(out, wire);
-                }
+                self.note_delivery(out, wire);
                 Delivery {
                     id: required(id.as_int(), "delivery-id")?,
                     format: format.as_int().unwrap_or(0),

@@ -88,6 +88,10 @@ pub(super) struct Faults {
 }
 
 impl Faults {
+    pub fn is_empty(&self) -> bool {
+        self.count.load(Ordering::Acquire) == 0
+    }
+
     pub fn version(&self) -> u64 {
         self.ever_added.load(Ordering::Acquire)
     }
@@ -180,7 +184,7 @@ impl Namespace {
 
     /// Lets the oldest fault that matches a request strike it.
     pub(super) fn strike(&self, operation: Operation, subject: &Subject, line: &Arc<Line>) -> Option<Blow> {
-        if self.faults.count.load(Ordering::Acquire) == 0 {
+        if self.faults.is_empty() {
             return None;
         }
         let mut all = self.faults.armed.lock();

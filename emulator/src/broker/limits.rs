@@ -79,6 +79,10 @@ impl Namespace {
             .map_or(Ok(()), |quotas| quotas.admit_connection(self.callers.lock().range(..id).count()))
     }
 
+    pub(super) fn throttles(&self) -> bool {
+        self.meter.throttles.load(Ordering::Relaxed)
+    }
+
     pub(super) fn meter_send(&self, batch: &Batch<'_>) -> Result<(), Refusal> {
         let (bytes, events) = (batch.bytes.len() as u64, batch.count.into());
         self.meter.with(|throughput| throughput.admit_send(bytes, events, self.now())).unwrap_or(Ok(()))

@@ -22,7 +22,11 @@ pub(super) struct Flow {
 
 impl Flow {
     pub fn count(&self, events: u64, bytes: u64) {
-        self.batches.fetch_add(1, Relaxed);
+        self.count_several(1, events, bytes);
+    }
+
+    pub fn count_several(&self, batches: u64, events: u64, bytes: u64) {
+        self.batches.fetch_add(batches, Relaxed);
         self.events.fetch_add(events, Relaxed);
         self.bytes.fetch_add(bytes, Relaxed);
     }

@@ -211,7 +211,24 @@ impl Sender {
 
     /// Stores a batch whole, in one partition, or not at all.
     pub fn send(&mut self, batch: Batch<'_>) -> Result<Receipt, Refusal> {
-        let stored = self.store(batch);
+        self.send_as_one(batch, 1, batch.bytes.len() as u64)
+    }
+
+    /// Whether sends with this key that arrive together would all go to one partition and fare alike. Faults,
+    /// throttling and idempotence judge each send by itself.
+    pub fn treats_alike(&self, key: &str) -> bool {
+        let namespace = &self.namespace;
+        let is_undivided =
+            || self.hub.get(&namespace.state.read()).is_ok_and(|hub| hub.partitions.len() == 1);
+        self.producer.is_none()
+            && namespace.faults.is_empty()
+            && !namespace.throttles()
+            && (self.partition.is_some() || self.publisher.is_some() || !key.is_empty() || is_undivided())
+    }
+
+    /// As [`Self::send`], for a batch made of `sends` sends of `bytes` in all, which it treats alike.
+    pub fn send_as_one(&mut self, batch: Batch<'_>, sends: u64, bytes: u64) -> Result<Receipt, Refusal> {
+        let stored = self.store(batch, sends, bytes);
         let stored = stored.map_err(|refusal| self.refuse(refusal));
         self.subject.partition = self.partition;
         stored
@@ -226,7 +243,7 @@ impl Sender {
         }
     }
 
-    fn store(&mut self, batch: Batch<'_>) -> Result<Receipt, Refusal> {
+    fn store(&mut self, batch: Batch<'_>, sends: u64, bytes: u64) -> Result<Receipt, Refusal> {
         let key = key_in_force(batch.key, self.publisher.as_deref())?;
         let batch = Batch { key, from_publisher: self.publisher.is_some(), ..batch };
         let namespace = &self.namespace;
@@ -265,7 +282,7 @@ impl Sender {
         let (header, synced) = partition.log.append(&batch, namespace.now())?;
         self.placed = header.first.into();
         partition.wake_readers();
-        hub.incoming.count(header.events(), batch.bytes.len() as u64);
+        hub.incoming.count_several(sends, header.events(), bytes);
         let (segment, numbers) = (header.first.segment, header.first.sequence..header.end_sequence());
         let key = partition.log.key();
         let range = || event_range(&self.hub.name, key, segment, numbers.clone());

@@ -3,6 +3,7 @@
 mod admin_api;
 mod blob_storage;
 mod browsing;
+mod bursts;
 mod config_files;
 mod dotnet_amqp;
 mod dotnet_storage;

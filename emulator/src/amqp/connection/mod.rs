@@ -3,6 +3,7 @@
 //! A peer's mistake closes this connection with an error, and everything that it can make us hold is bounded.
 
 mod handshake;
+mod runs;
 #[cfg(test)]
 mod tests;
 mod transfers;
@@ -133,7 +134,10 @@ impl Connection {
         };
         let Some((code, fields)) = performative else { return Ok(length) };
         match (self.stage, code) {
-            (Stage::Running, TRANSFER) => self.on_transfer(channel, fields, payload, now)?,
+            (Stage::Running, TRANSFER) => match self.on_run(input, length, now) {
+                Some(length) => return Ok(length),
+                None => self.on_transfer(channel, fields, payload, now)?,
+            },
             // Python goes on talking on a session that it has ended.
             (Stage::Running, FLOW | DETACH | END) if !self.sessions.contains_key(&channel) => {}
             (Stage::Running, FLOW) => self.on_flow(channel, fields)?,

@@ -20,14 +20,18 @@ use crate::model::refusal::Refusal;
 /// What one connection may have us hold for it, in half-received deliveries and replies that it does not collect.
 const MAX_HELD_BYTES: usize = 64 << 20;
 
-/// The outcome of a send that had to wait.
-pub struct Answer {
-    channel: u16,
-    handle: u32,
-    serial: u64,
-    delivery: u32,
-    outcome: Result<(), Refusal>,
+/// Deliveries of one link that have consecutive ids and one outcome.
+#[derive(Clone, Copy)]
+pub(super) struct Deliveries {
+    pub channel: u16,
+    pub handle: u32,
+    pub serial: u64,
+    pub first: u32,
+    pub count: u32,
 }
+
+/// The outcome of a send that had to wait.
+pub struct Answer(Deliveries, Result<(), Refusal>);
 
 impl Session {
     /// `reply-to` is often missing, or matches no address, so the node and the session have to be enough.
@@ -108,22 +112,13 @@ impl Connection {
                 })
                 .map_err(|why| Refusal::Malformed(why.to_string())),
         };
-        match receipt {
-            Ok(Receipt::Accepted) if !delivery.settled => wire.settle(&mut self.out, delivery.id, None),
-            Err(refusal) if !delivery.settled => {
-                wire.settle(&mut self.out, delivery.id, Some(&(&refusal).into()))
-            }
-            Ok(Receipt::Later(outcome)) if !delivery.settled => {
-                let (serial, delivery) = (link.serial, delivery.id);
-                self.withheld.push(
-                    outcome.map(move |outcome| Answer { channel, handle, serial, delivery, outcome }).boxed(),
-                );
-            }
-            Ok(_) | Err(_) => {}
-        }
+        let deliveries = Deliveries { channel, handle, serial: link.serial, first: delivery.id, count: 1 };
         let reply_bytes = reply.as_ref().map_or(0, |(_, _, reply)| reply.len());
         if let Some((node, reply_to, reply)) = reply {
             session.queue_reply(node, reply_to, reply);
+        }
+        if !delivery.settled {
+            self.conclude(deliveries, receipt);
         }
         if assembled.capacity() > 0 {
             assembled.clear();
@@ -151,15 +146,26 @@ impl Connection {
         Ok(())
     }
 
-    pub fn answer(&mut self, Answer { channel, handle, serial, delivery, outcome }: Answer) {
+    pub(super) fn conclude(&mut self, deliveries: Deliveries, receipt: Result<Receipt, Refusal>) {
+        match receipt {
+            Ok(Receipt::Accepted) => self.answer(Answer(deliveries, Ok(()))),
+            Ok(Receipt::Later(outcome)) => {
+                self.withheld.push(outcome.map(move |outcome| Answer(deliveries, outcome)).boxed());
+            }
+            Ok(Receipt::Unanswered) => {}
+            Err(refusal) => self.answer(Answer(deliveries, Err(refusal))),
+        }
+    }
+
+    pub fn answer(&mut self, Answer(deliveries, outcome): Answer) {
+        let Deliveries { channel, handle, serial, first, count } = deliveries;
         if let Some(session) = self.sessions.get_mut(&channel)
             && matches!(session.links.get(&handle), Some(Link::Incoming(link)) if link.serial == serial)
         {
-            session.wire.settle(
-                &mut self.out,
-                delivery,
-                outcome.err().as_ref().map(AmqpError::from).as_ref(),
-            );
+            let error = outcome.err().as_ref().map(AmqpError::from);
+            for nth in 0..count {
+                session.wire.settle(&mut self.out, first.wrapping_add(nth), error.as_ref());
+            }
         }
     }
 
