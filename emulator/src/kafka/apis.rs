@@ -105,7 +105,7 @@ apis! {
     DeleteGroups 0..=2 => delete_groups, [Array(&Text)];
     IncrementalAlterConfigs 0..=1 => alter_configs, [Structs(&[I8, Text, Structs(&[Text, I8, Text])]), I8];
     OffsetDelete 0..=0 => offset_delete, [Text, Structs(&[Text, Structs(&[I32])])];
-    DescribeCluster 0..=0 => describe_cluster, [I8];
+    DescribeCluster 0..=2 => describe_cluster, [I8, Since(1, &I8), Since(2, &I8)];
 }
 
 fn is_flexible(key: ApiKey, version: i16) -> bool {

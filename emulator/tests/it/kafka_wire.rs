@@ -205,6 +205,18 @@ async fn a_new_producer_s_second_batch_cannot_overtake_its_refused_first() {
 }
 
 #[tokio::test]
+async fn the_cluster_is_described_to_whoever_asks_for_brokers_and_not_for_controllers() {
+    const DESCRIBE_CLUSTER: i16 = 60;
+    const MISMATCHED: i16 = 114;
+    let emulator = start().await;
+    let mut peer = Peer::of(&emulator).await;
+    for (kind, code) in [(1, 0), (2, MISMATCHED)] {
+        let answer = peer.ask(DESCRIBE_CLUSTER, 2, &[0, 0, kind, 1, 0]).await.unwrap();
+        assert_eq!((&answer[5..]).get_i16(), code);
+    }
+}
+
+#[tokio::test]
 async fn each_spelling_of_a_topic_is_described_once() {
     let emulator = start().await;
     let names = b"\0\0\0\x03\0\x01h\0\x01H\0\x01h";

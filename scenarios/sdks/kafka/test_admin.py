@@ -1,5 +1,7 @@
 """Topics, settings, groups and offsets, as tools ask about them."""
 
+from urllib.request import urlopen
+
 import pytest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic
@@ -86,3 +88,32 @@ def test_a_static_member_takes_its_old_place_without_waiting(kafka):
         consumer.close()
     [member] = result(kafka.admin.describe_consumer_groups([GROUP])).members
     assert member.group_instance_id == "host-1"
+
+
+@pytest.mark.filterwarnings("ignore:alter_configs has been deprecated")
+def test_the_older_way_to_change_settings_resets_those_it_leaves_out(kafka, namespace):
+    config = {"retention.ms": "3600000", "segment.bytes": "1000"}
+    result(kafka.admin.create_topics([NewTopic("made", 1, config=config)]))
+    replacement = ConfigResource("topic", "made", set_config={"cleanup.policy": "compact"})
+    result(kafka.admin.alter_configs([replacement]))
+    described = result(kafka.admin.describe_configs([ConfigResource("topic", "made")]))
+    assert described["cleanup.policy"].value == "compact"
+    assert "segment.bytes" not in described
+    assert namespace.run("hub", "show", "made")["retention"] == "7days"
+
+
+def test_backlog_counts_from_a_committed_offset_and_keeps_kinds_of_group_apart(kafka, namespace):
+    def backlog(flag, group=GROUP):
+        return namespace.run("backlog", TOPIC, "--partition", "0", flag, group)["backlog"]
+
+    namespace.run("group", "create", TOPIC, GROUP)
+    kafka.send("a", "b", "c", "d", "e")
+    kafka.consumer().commit(offsets=[TopicPartition(TOPIC, 0, 2)], asynchronous=False)
+    assert backlog("--kafka-group") == 3
+    with pytest.raises(RuntimeError, match="no reader and no checkpoint"):
+        backlog("--group")
+    with pytest.raises(RuntimeError, match=f"those in use: {GROUP}"):
+        backlog("--kafka-group", "other")
+    with urlopen(f"{namespace.emulator.ready['http']}/metrics") as metrics:
+        labels = f'"{namespace.name}",hub="{TOPIC}",group="{GROUP}",protocol="kafka",partition="0"'
+        assert f"{labels}}} 3\n" in metrics.read().decode()

@@ -1,5 +1,7 @@
 """Addresses, TLS, credentials and limits."""
 
+import json
+
 import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer
 
@@ -69,3 +71,26 @@ def test_a_batch_over_the_limit_is_refused_and_a_tier_limits_compression(kafka, 
     assert not_gzip == KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT
     assert kafka.send("x" * 1000, compression_type="gzip") == [0]
     assert namespace.run("hub", "show", TOPIC)["partitions"][0]["events"] == 1
+
+
+def test_the_basic_tier_refuses_kafka_with_a_login_or_without(start):
+    emulator, kafka = start("--sku", "basic")
+    errors = []
+    producer = Producer(kafka.settings | {"error_cb": errors.append})
+    wait_for(lambda: (producer.poll(0.1), errors)[1], "the refusal")
+    assert errors[0].code() == KafkaError._AUTHENTICATION
+    assert "supported for Standard, Premium and Dedicated SKU only" in errors[0].str()
+
+    with Kafka(emulator.ready["kafka"], "") as anonymous:
+        anonymous.settings["security.protocol"] = "PLAINTEXT"
+        assert error_of(anonymous.send, "refused") == KafkaError.TOPIC_AUTHORIZATION_FAILED
+        assert error_of(anonymous.committed) == KafkaError.GROUP_AUTHORIZATION_FAILED
+        assert anonymous.admin.list_topics(timeout=PATIENCE_SECONDS).topics == {}
+
+
+def test_config_json_can_name_the_address(start, tmp_path_factory):
+    config = tmp_path_factory.mktemp("config") / "Config.json"
+    ours = {"KafkaAdvertise": "127.0.0.1"}
+    config.write_text(json.dumps({"UserConfig": {"NamespaceConfig": {}}, "Hubsim": ours}))
+    _, kafka = start("--config", config)
+    assert advertised(kafka).startswith("127.0.0.1:")

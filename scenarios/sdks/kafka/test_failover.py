@@ -3,7 +3,7 @@
 import pytest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from hubsim_pytest import wait_for
+from hubsim_pytest import PATIENCE_SECONDS, wait_for
 from kafka_clients import CLIENTS, GROUP, TOPIC, send, take, texts
 
 
@@ -36,6 +36,8 @@ def test_a_committed_offset_goes_back_with_the_cut(kafka, namespace):
     lose_a_tail(kafka, namespace, commit)
     kafka.send("new-1", "new-2", "new-3")
     assert kafka.committed() == [1]
+    found = namespace.run("backlog", TOPIC, "--partition", "0", "--kafka-group", GROUP)
+    assert (found["backlog"], found["naive"], found["phantom"]) == (3, 1, 2)
     assert [event.leader_epoch() for event in take(kafka.reader(), 2)] == [1, 2]
     [checkpoint] = namespace.journal("checkpoint")
     assert (checkpoint["group"], checkpoint["sequence"]) == (GROUP, 2)
@@ -66,3 +68,17 @@ def test_a_send_that_stays_throttled_is_a_policy_violation(kafka, namespace):
     with pytest.raises(KafkaException) as refusal:
         kafka.send("never", request_timeout_ms=1000)
     assert refusal.value.args[0].code() == KafkaError.POLICY_VIOLATION
+
+
+def test_a_fault_on_an_idempotent_producer_s_first_batch_loses_nothing(kafka, namespace):
+    namespace.run("fault", "add", "error", "--count", "1")
+    values = [str(number) for number in range(5)]
+    assert kafka.send(*values, enable_idempotence=True, batch_num_messages=1) == [0, 1, 2, 3, 4]
+    assert texts(kafka.reader(), 5) == values
+
+
+@pytest.mark.parametrize("effect", [["busy"], ["error"], ["error", "--error", "timeout"]])
+def test_a_passing_fault_in_metadata_is_one_that_clients_wait_out(kafka, namespace, effect):
+    namespace.run("fault", "add", *effect, "--on", "management")
+    topic = kafka.admin.list_topics(TOPIC, timeout=PATIENCE_SECONDS).topics[TOPIC]
+    assert topic.error.code() == KafkaError.LEADER_NOT_AVAILABLE
