@@ -69,6 +69,40 @@ async fn bad_accounts_and_limits_are_refused_and_no_key_is_shown() {
     }
 }
 
+#[tokio::test]
+async fn no_log_or_report_shows_the_key_of_an_account_that_refuses_it() {
+    let site = Site::new();
+    let storage = Emulator::builder().auth(hubsim_emulator::Auth::Strict).start().await.unwrap();
+    let url = format!("http://{}/devstoreaccount1", storage.endpoints().blob.as_ref().unwrap());
+    let accounts = [
+        format!("key=AccountName=a;AccountKey=SECRET00;BlobEndpoint={url}"),
+        format!("sas=SharedAccessSignature=sv=2020-12-06&sig=SECRET;BlobEndpoint={url}"),
+        format!("s3=Bucket=bucket;AccessKeyId=i;SecretAccessKey=SECRET;SessionToken=SECRET;Endpoint={url}"),
+    ];
+    let log = std::fs::File::create(site.path("log")).unwrap();
+    let flags = "--ports auto --ready-file ready --data data --hub eh1:1 --tier-chunk-size 2KiB --log trace";
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hubsim"));
+    command.args(flags.split(' ')).env("HUBSIM_TIER", accounts.join("|")).current_dir(site.0.path());
+    let _running = command.stdout(log.try_clone().unwrap()).stderr(log).kill_on_drop(true).spawn().unwrap();
+    let (read, began) = (|name| std::fs::read_to_string(site.path(name)), Instant::now());
+    while read("ready").is_err() {
+        assert!(began.elapsed() < PATIENCE, "{:?}", read("log"));
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let endpoints: hubsim_emulator::Endpoints = serde_json::from_str(&read("ready").unwrap()).unwrap();
+    let admin = Admin::new(&endpoints.http).unwrap();
+    send(&endpoints.connection_string, 0..50).await;
+    until(&admin, |status| status.accounts.iter().all(|account| account.problem.is_some())).await;
+
+    let mut shown = read("ready").unwrap();
+    for words in ["tier list", "tier list --json", "tier chunks eh1", "hub show eh1 --json", "journal"] {
+        shown += &hubsim(&site, admin.url(), words).await.1;
+    }
+    for text in [shown, read("log").unwrap()] {
+        assert!(text.contains("AuthenticationFailed") && !text.contains("SECRET"), "{text}");
+    }
+}
+
 #[cfg(unix)]
 #[tokio::test]
 async fn stored_keys_are_closed_to_other_users() {
