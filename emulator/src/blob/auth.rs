@@ -1,4 +1,4 @@
-//! A request's credential: Azure Storage's Shared Key signature, or a bearer token.
+//! A request's credential: Azure Storage's Shared Key signature, a shared access signature, or a bearer token.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 
 use crate::broker::BlobCredential;
+use crate::model::blob::sas::SignedRequest;
 
 /// In the order in which they are signed.
 const SIGNED_HEADERS: [&str; 11] = [
@@ -27,7 +28,21 @@ fn header<'a>(head: &'a Parts, name: &str) -> &'a str {
     head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-pub fn credential(head: &Parts) -> Option<BlobCredential<'_>> {
+pub fn credential<'a>(
+    head: &'a Parts,
+    parameters: &'a BTreeMap<String, String>,
+    [container, blob]: [Option<&'a str>; 2],
+) -> Option<BlobCredential<'a>> {
+    if parameters.contains_key("sig") {
+        let (method, only_creates) = (head.method.as_str(), header(head, "if-none-match") == "*");
+        return Some(BlobCredential::Sas(SignedRequest {
+            parameters,
+            method,
+            container,
+            blob,
+            only_creates,
+        }));
+    }
     let (scheme, rest) = header(head, "authorization").split_once(' ')?;
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(BlobCredential::Bearer { token: rest, dialled: header(head, "host") });

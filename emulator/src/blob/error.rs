@@ -120,6 +120,7 @@ fn status_and_code(refusal: &BlobRefusal) -> (u16, &'static str) {
         BlobRefusal::BreakingAcquired => (409, "LeaseIsBreakingAndCannotBeAcquired"),
         BlobRefusal::BreakingChanged => (409, "LeaseIsBreakingAndCannotBeChanged"),
         BlobRefusal::BrokenRenewed => (409, "LeaseIsBrokenAndCannotBeRenewed"),
+        BlobRefusal::NotPermitted { code, .. } => (403, code),
         // Only faults, credentials, the guard and the store give these, so the refusals that are about events cannot occur.
         BlobRefusal::Other(refusal) => match refusal {
             Refusal::Busy { .. } => (503, "ServerBusy"),

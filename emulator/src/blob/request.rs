@@ -80,11 +80,12 @@ impl Call {
                 "The path must be /ACCOUNT/CONTAINER/BLOB, as in /devstoreaccount1/checkpoints.",
             )
         })?;
-        broker.admit_to_blobs(&account, || super::auth::credential(&head))?;
         let pairs = head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
         let parameters =
             pairs.map(|(name, value)| Ok((name.to_ascii_lowercase(), decode(&value.replace('+', " "))?)));
         let parameters = parameters.collect::<Result<_, BlobError>>()?;
+        let names = [container.as_deref(), blob.as_deref()];
+        broker.admit_to_blobs(&account, || super::auth::credential(&head, &parameters, names))?;
 
         if body.size_hint().lower() > MAX_BLOB_BYTES {
             return Err(BlobRefusal::TooLarge.into());
@@ -231,6 +232,7 @@ impl Call {
             prefix: self.query("prefix").unwrap_or_default().into(),
             delimiter: self.query("delimiter").map(String::from),
             marker: (marker.ok().and_then(|bytes| String::from_utf8(bytes).ok()))
+                .map(|marker| marker.max(self.query("startfrom").unwrap_or_default().into()))
                 .ok_or_else(|| BlobError::bad_parameter("marker", "the NextMarker of a listing"))?,
             limit: limit
                 .filter(|limit| *limit > 0)

@@ -163,6 +163,18 @@ async fn a_fault_strikes_the_requests_that_it_is_aimed_at_and_they_store_nothing
 }
 
 #[tokio::test]
+async fn a_listing_can_start_from_a_name() {
+    let emulator = start().await;
+    for name in ["a", "b", "c"] {
+        blob(&emulator, &format!("PUT /devstoreaccount1/c01/{name}\n{PUT}"), "").await;
+    }
+    let listing =
+        blob(&emulator, "GET /devstoreaccount1/c01?restype=container&comp=list&startFrom=b", "").await;
+    let listed = ["a", "b", "c"].map(|name| listing.body.contains(&format!("<Name>{name}</Name>")));
+    assert_eq!(listed, [false, true, true]);
+}
+
+#[tokio::test]
 async fn what_is_lacking_or_past_a_limit_is_refused_by_name() {
     let emulator = start().await;
     let cases = [

@@ -9,6 +9,8 @@ use crate::api::{DEFAULT_ACCOUNT, account_key};
 use crate::broker::clock::real_now;
 use crate::broker::{Broker, Credential};
 use crate::model::access::Service;
+use crate::model::blob::BlobRefusal;
+use crate::model::blob::sas::SignedRequest;
 use crate::model::keys::Right;
 use crate::model::names::quoted;
 use crate::model::refusal::Refusal;
@@ -24,6 +26,7 @@ pub enum BlobCredential<'a> {
         signature: Vec<u8>,
         signed_at: Option<SystemTime>,
     },
+    Sas(SignedRequest<'a>),
     Bearer {
         token: &'a str,
         dialled: &'a str,
@@ -36,21 +39,43 @@ impl Broker {
         &self,
         account: &str,
         credential: impl FnOnce() -> Option<BlobCredential<'a>>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), BlobRefusal> {
         if !self.keys().are_checked() {
             return Ok(());
         }
-        let admitted = match credential() {
-            None => Err("It has neither a SharedKey signature nor a bearer token.".into()),
+        let credential = credential();
+        let believed = match &credential {
+            None => Err("It has no SharedKey signature, SAS or bearer token.".into()),
             Some(BlobCredential::SharedKey { texts, signature, signed_at }) => {
-                self.admit_signature(account, &texts, &signature, signed_at)
+                self.admit_signature(account, texts, signature, *signed_at)
             }
+            Some(BlobCredential::Sas(request)) => self.admit_sas(account, request),
             Some(BlobCredential::Bearer { token, dialled }) => self.admit_bearer(account, token, dialled),
         };
-        admitted.map_err(|why| {
-            tracing::warn!("Blob request for the account {} refused: {why}", quoted(account));
-            Refusal::Unauthorized(format!("Server failed to authenticate the request. {why}"))
+        let admitted = match (believed, credential) {
+            (Err(why), _) => {
+                Err(Refusal::Unauthorized(format!("Server failed to authenticate the request. {why}")).into())
+            }
+            (Ok(()), Some(BlobCredential::Sas(request))) => request.check_permission(),
+            (Ok(()), _) => Ok(()),
+        };
+        admitted.inspect_err(|why| {
+            tracing::warn!("Blob request for the account {} refused: {why}", quoted(account))
         })
+    }
+
+    fn verify(&self, account: &str, texts: &[String], signature: &[u8]) -> Result<(), String> {
+        let secret =
+            BASE64_STANDARD.decode(account_key(self.keys(), account)).map_err(|error| error.to_string())?;
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &secret);
+        // In constant time.
+        let signed = texts.iter().any(|text| hmac::verify(&key, text.as_bytes(), signature).is_ok());
+        if signed { Ok(()) } else { Err("It was not signed with the account's key.".into()) }
+    }
+
+    fn admit_sas(&self, account: &str, request: &SignedRequest<'_>) -> Result<(), String> {
+        let signature = BASE64_STANDARD.decode(request.field("sig")).unwrap_or_default();
+        self.verify(account, &[request.signed_text(account, real_now())?], &signature)
     }
 
     fn admit_signature(
@@ -60,13 +85,7 @@ impl Broker {
         signature: &[u8],
         signed_at: Option<SystemTime>,
     ) -> Result<(), String> {
-        let secret =
-            BASE64_STANDARD.decode(account_key(self.keys(), account)).map_err(|error| error.to_string())?;
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &secret);
-        // In constant time.
-        if !texts.iter().any(|text| hmac::verify(&key, text.as_bytes(), signature).is_ok()) {
-            return Err("It was not signed with the account's key.".into());
-        }
+        self.verify(account, texts, signature)?;
         let since_1970 = signed_at.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let (then, now) = (Timestamp(0).plus(since_1970.unwrap_or_default()), real_now());
         if now.since(then).max(then.since(now)) > LONGEST_SKEW {

@@ -5,6 +5,7 @@ pub mod layout;
 pub mod lease;
 pub mod listing;
 mod refusal;
+pub mod sas;
 
 use std::collections::BTreeMap;
 

@@ -64,6 +64,8 @@ pub enum BlobRefusal {
     BreakingChanged,
     #[error("The lease ID matched, but the lease has been broken explicitly and cannot be renewed.")]
     BrokenRenewed,
+    #[error("This request is not authorized to perform this operation using this {part}.")]
+    NotPermitted { code: &'static str, part: &'static str },
     /// A fault, or the store.
     #[error("{0}")]
     Other(#[from] Refusal),
