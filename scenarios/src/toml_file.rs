@@ -54,6 +54,12 @@ impl TomlFile {
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
+        if let Err(error) = toml::de::DeTable::parse(&self.text)
+            && let Some(span) = error.span()
+            && let Some(slip) = slip(&self.text, span.start)
+        {
+            return Err(self.error_at(span, slip));
+        }
         toml::from_str(&self.text).map_err(|error| {
             let message = reworded(error.message());
             match error.span() {
@@ -85,7 +91,23 @@ pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
     if bytes.len() as u64 > limit {
         return Err(error(None, format!("is larger than the limit of {} MiB", limit >> 20)));
     }
-    decode(&bytes).map_err(|line| error(line, "this is not UTF-8 or UTF-16 text; save it as UTF-8".into()))
+    let text = decode(&bytes);
+    let text =
+        text.map_err(|line| error(line, "this is not UTF-8 or UTF-16 text; save it as UTF-8".into()))?;
+    Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
+}
+
+/// What copying from a page or a chat may have left on the line of the syntax error at `place`.
+fn slip(text: &str, place: usize) -> Option<&'static str> {
+    let start = text.get(..place)?.rfind('\n').map_or(0, |end| end + 1);
+    let line = text[start..].lines().next()?;
+    let unquoted: String = line.split('"').step_by(2).collect();
+    unquoted.chars().take_while(|c| *c != '#').find_map(|c| match c {
+        '`' => Some("take out the Markdown fence"),
+        '“' | '”' | '„' | '‘' | '’' => Some("these are curly quotes; use \""),
+        _ if c.is_whitespace() && !c.is_ascii() => Some("this line has a no-break space; use a plain one"),
+        _ => None,
+    })
 }
 
 /// Fails with the line of the first bad byte, if that is known.
@@ -138,7 +160,18 @@ pub(crate) fn reworded(message: &str) -> String {
             let (word, choices) = message.strip_prefix(start)?.rsplit_once("`, expected ")?;
             Some(unknown(what, word, &choices.split('`').skip(1).step_by(2).collect::<Vec<_>>()))
         });
-    parts.unwrap_or_else(|| message.trim().replace("missing field", "missing key"))
+    let wrong_type = || {
+        let (found, expected) = message.trim().strip_prefix("invalid type: ")?.rsplit_once(", expected ")?;
+        let expected = match expected {
+            "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number",
+            "f64" => "a number",
+            "a boolean" => "true or false",
+            _ => return None,
+        };
+        let advice = if found.starts_with("string") { ", with no quotes" } else { "" };
+        Some(format!("expected {expected}{advice}, but found the {found}"))
+    };
+    parts.or_else(wrong_type).unwrap_or_else(|| message.trim().replace("missing field", "missing key"))
 }
 
 fn printable(message: &str) -> String {
@@ -184,6 +217,21 @@ mod tests {
             error.message,
             "unknown key `partitons`; did you mean `partitions`? The choices are: name, partitions"
         );
+    }
+
+    #[test]
+    fn what_copying_leaves_behind_is_named() {
+        assert_eq!(read(b"name = \"a\"\rpartitions = 4\r").unwrap().partitions, Some(4));
+        for (text, line, cause) in [
+            ("```toml\nname = \"a\"\n```", 1, "Markdown fence"),
+            ("name = \"a\"\npartitions\u{a0}= 4", 2, "no-break space"),
+            ("name = “a”", 1, "curly quotes"),
+            ("name = \"a\"\npartitions = \"4\"", 2, "expected a whole number, with no quotes"),
+            ("name = \"“a”\" b", 1, "expected newline"),
+        ] {
+            let error = read(text.as_bytes()).unwrap_err();
+            assert!(error.line == Some(line) && error.message.contains(cause), "{text}: {error}");
+        }
     }
 
     #[test]

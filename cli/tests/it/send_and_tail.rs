@@ -143,3 +143,10 @@ async fn mistakes_name_their_cause_and_say_what_was_sent() {
     }
     assert_eq!(bodies(&emulator, "--no-follow").await, ["first"]);
 }
+
+#[tokio::test]
+async fn json_that_is_taken_for_lines_draws_a_warning() {
+    let (emulator, input) = (start(1).await, b"// exported\n[\n  1\n]\n");
+    assert!(run(&emulator, "send eh1", input).await.err.contains("line 2 starts JSON"));
+    assert_eq!(run(&emulator, "send eh1 --format lines", input).await.err, "");
+}

@@ -69,7 +69,10 @@ impl<'a> Document<'a> {
                     format!(
                         "this is not valid JSON at column {}: {}",
                         broken.column_display(),
-                        broken.kind()
+                        self.text
+                            .get(broken.range().start..)
+                            .and_then(slip)
+                            .unwrap_or(&broken.kind().to_string())
                     ),
                 )
             },
@@ -85,6 +88,19 @@ impl<'a> Document<'a> {
     pub fn root<'v>(&'v self, value: &'v Value<'v>) -> Node<'v> {
         Node { document: self, value, path: String::new() }
     }
+}
+
+/// The usual reasons for a syntax error at the start of `rest`. The text is not quoted, since it may be a key.
+fn slip(rest: &str) -> Option<&'static str> {
+    let starts = |words: &[&str]| words.iter().any(|word| rest.starts_with(word));
+    Some(match rest.chars().next()? {
+        '`' => "take out the Markdown fence",
+        '“' | '”' | '„' | '‘' | '’' => "these are curly quotes; use \"",
+        '#' => "a comment starts with //",
+        _ if starts(&["True", "False", "None"]) => "write true, false and null in lower case",
+        _ if starts(&["NaN", "Infinity", "-Infinity"]) => "NaN and Infinity are not numbers in JSON",
+        _ => return None,
+    })
 }
 
 /// A value, and the way to it.

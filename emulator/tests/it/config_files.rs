@@ -127,6 +127,16 @@ fn a_mistake_is_reported_with_its_file_line_field_and_value() {
             .starts_with("/Config.json, line 2: this is not valid JSON")
     );
     assert!(load("[".repeat(1_000_000)).unwrap_err().contains("not valid JSON"));
+    for (text, cause) in [
+        ("```json\n{}\n```", "Markdown fence"),
+        ("{\"Name\": “a”}", "curly quotes"),
+        ("# hubs\n{}", "a comment starts with //"),
+        ("{\"Fsync\": True}", "lower case"),
+        ("{\"Units\": NaN}", "not numbers"),
+    ] {
+        let error = load(text).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
     assert!(load("").unwrap_err().ends_with("the file is empty"));
     assert!(load("{}").unwrap_err().ends_with("UserConfig is missing"));
     assert!(

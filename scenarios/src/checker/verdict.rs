@@ -35,7 +35,7 @@ impl fmt::Display for Verdict {
 #[serde(
     untagged,
     deny_unknown_fields,
-    expecting = "expected a count, { min = N, max = N }, or {} for any count"
+    expecting = "expected a count with no quotes, { min = N, max = N }, or {} for any count"
 )]
 #[non_exhaustive]
 pub enum Bound {

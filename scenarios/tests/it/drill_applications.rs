@@ -79,3 +79,11 @@ async fn a_service_is_killed_by_its_own_command_when_the_drill_ends() {
     .await;
     assert_eq!(std::fs::read_to_string(file).unwrap(), "start\nkill old\n");
 }
+
+#[tokio::test]
+async fn bodies_that_span_lines_are_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "[\n  {\"total\": 1}\n]\n").unwrap();
+    let error = Drill::built_in("upgrade").unwrap().run(&DrillOptions::default().bodies(file.path())).await;
+    assert!(error.unwrap_err().to_string().contains("line 1: this starts JSON of several lines"));
+}

@@ -134,7 +134,10 @@ fn opens_json_document(first_line: &[u8]) -> bool {
 }
 
 fn json_items(text: &[u8], max_event: usize) -> Result<Vec<Item>, String> {
-    let invalid = |error| format!("it is not JSON: {error}; to send it as text, use --format lines");
+    let invalid = |error| {
+        let cause = slip(text, &error).map_or(String::new(), |slip| format!(" ({slip} is not allowed)"));
+        format!("it is not JSON: {error}{cause}; to send it as text, use --format lines")
+    };
     let values = serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>();
     let mut values = values.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
     if let [only] = values[..]
@@ -150,6 +153,21 @@ fn json_items(text: &[u8], max_event: usize) -> Result<Vec<Item>, String> {
         }
     };
     values.into_iter().enumerate().map(item).collect()
+}
+
+/// What stands at a syntax error, if it is something that looser parsers take.
+fn slip(text: &[u8], error: &serde_json::Error) -> Option<&'static str> {
+    let lines = text.split_inclusive(|byte| *byte == b'\n').take(error.line().checked_sub(1)?);
+    let (before, rest) =
+        text.split_at_checked(lines.map(<[u8]>::len).sum::<usize>() + error.column().checked_sub(1)?)?;
+    match rest {
+        [b']' | b'}', ..] if before.trim_ascii_end().ends_with(b",") => Some("a trailing comma"),
+        [b'/' | b'#', ..] => Some("a comment"),
+        [b'`', ..] => Some("a Markdown fence"),
+        [b'\'', ..] => Some("a single quote"),
+        [b'N', b'a', b'N', ..] | [b'I', b'n', b'f', ..] => Some("NaN or Infinity"),
+        _ => None,
+    }
 }
 
 /// Drops the space between tokens. Parsing and printing would reorder keys and round numbers.
@@ -247,6 +265,21 @@ mod tests {
     fn bad_json_names_its_place_and_yields_nothing() {
         let error = split(&b"[1,\n2,\n]"[..], None, 40, &mut |_| panic!("nothing is sent")).unwrap_err();
         assert!(error.contains("line 3") && error.contains("--format lines"), "{error}");
+    }
+
+    #[test]
+    fn what_looser_parsers_take_is_named() {
+        for (input, cause) in [
+            ("[\n  1,\n]", "a trailing comma"),
+            ("{\"a\": 1, }", "a trailing comma"),
+            ("// exported\n[1]", "a comment"),
+            ("```json\n[1]\n```", "a Markdown fence"),
+            ("{'a': 1}", "a single quote"),
+            ("[1,\n NaN]", "NaN or Infinity"),
+        ] {
+            let error = bodies(input.as_bytes(), Some(Format::Json)).unwrap_err();
+            assert!(error.contains(cause), "{input}: {error}");
+        }
     }
 
     #[test]

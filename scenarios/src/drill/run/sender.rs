@@ -55,6 +55,10 @@ impl Sender {
             if let Some(index) = text.lines().position(|line| line.len() > BODY_LIMIT) {
                 return Err(mistake(Some(index + 1), "a body is at most 1000 KiB").into());
             }
+            if let Some(index) = text.lines().position(|line| matches!(line.trim(), "[" | "{")) {
+                let why = "this starts JSON of several lines; put one whole body on each line";
+                return Err(mistake(Some(index + 1), why).into());
+            }
             bodies.extend(text.lines().filter(|line| !line.trim().is_empty()).map(String::from));
             if bodies.is_empty() {
                 return Err(mistake(None, "it has no bodies; put one on each line").into());
