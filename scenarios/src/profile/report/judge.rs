@@ -1,5 +1,7 @@
 //! From a run's figures to its verdict.
 
+use std::time::Duration;
+
 use super::bottleneck;
 use super::metrics::{METRICS, number};
 use super::results::{Check, Run, Verdict, processor_part};
@@ -104,29 +106,38 @@ fn plan_instances(spec: &Spec, run: &mut Run, machine: Machine) {
         let partitions =
             run.hubs.iter().find(|hub| hub.name == processor.hub).map_or(0, |hub| hub.partitions.len());
         let limit = bottleneck::of_processor(spec, run, processor, machine);
-        let goal = format!(
-            "to drain {} events within {}, {part}",
-            number(backlog),
-            humantime::format_duration(deadline.within)
-        );
-        run.notes.push(
-            if needed > processor.instances as u64 && !bottleneck::scales_out(&limit, processor) {
-                format!(
-                    "{goal} needs {} events/s; more instances would not help, since its limit is {}",
-                    number(wanted),
-                    limit.limit
-                )
-            } else if needed > partitions as u64 {
-                format!("{goal} would need {needed} instances, and the hub has only {partitions} partitions")
-            } else {
-                let each = number(rate / processor.instances as f64);
-                run.processors[index].instances_needed = Some(needed);
-                format!(
-                    "{goal} needs {needed} instance{} at {each} events/s each",
-                    if needed == 1 { "" } else { "s" }
-                )
-            },
-        );
+        let plural = |count| if count == 1 { "" } else { "s" };
+        let remedy = if needed > processor.instances as u64 && !bottleneck::scales_out(&limit, processor) {
+            let wider = number((wanted * partitions as f64 / rate).ceil());
+            match &*limit.limit {
+                "wait" | "endpoint-latency" => {
+                    format!("about {wider} partitions; more instances would not help")
+                }
+                // What a command waits for cannot be seen from outside.
+                "waiting" => format!(
+                    "about {wider} partitions if each waits by itself, or {needed} instances if one wait holds up \
+                     them all"
+                ),
+                other => format!("a change to its limit, which is {other}; more instances would not help"),
+            }
+        } else if needed > partitions as u64 {
+            format!(
+                "{needed} instances, and the hub has only {partitions} partition{}",
+                plural(partitions as u64)
+            )
+        } else {
+            let each = number(rate / processor.instances as f64);
+            run.processors[index].instances_needed = Some(needed);
+            format!("{needed} instance{} at {each} events/s each", plural(needed))
+        };
+        let takes = match Duration::try_from_secs_f64((backlog / (rate - live)).ceil()) {
+            Ok(time) => {
+                format!("would drain {} events in {}", number(backlog), humantime::format_duration(time))
+            }
+            Err(_) => "would never catch up with the live load".into(),
+        };
+        let within = humantime::format_duration(deadline.within);
+        run.notes.push(format!("{part} {takes}; {within} needs {remedy}"));
     }
 }
 
@@ -281,5 +292,21 @@ mod tests {
         assert_eq!(needed(20_000, Activity::Working), Some(5));
         assert_eq!(needed(20_000, Activity::Waiting), None);
         assert_eq!(needed(90_000, Activity::Working), None);
+    }
+
+    #[test]
+    fn a_deadline_is_answered_with_the_time_it_would_take_and_what_would_meet_it() {
+        let answer = |run| judge("deadline = { within = '10s', backlog = 20_000 }", run).notes.concat();
+        // 1,000 a second on 8 partitions, of which the live load takes 100.
+        for (activity, remedy) in [
+            (Activity::Working, "5 instances at 500 events/s each"),
+            (Activity::Waiting, "about 17 partitions"),
+        ] {
+            let answer = answer(lagging(activity));
+            assert!(answer.contains(&format!("20,000 events in 23s; 10s needs {remedy}")), "{answer}");
+        }
+        let mut slow = lagging(Activity::Working);
+        slow.processors[0].drain_rate = Some(90.0);
+        assert!(answer(slow).contains("would never catch up"));
     }
 }
