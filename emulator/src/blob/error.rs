@@ -54,6 +54,10 @@ impl BlobError {
         Self { status: StatusCode::NOT_IMPLEMENTED, code: "APINotImplemented", message }
     }
 
+    pub fn is_missing_container(&self) -> bool {
+        self.code == status_and_code(&BlobRefusal::NoContainer).1
+    }
+
     pub fn into_response(self, request_id: &str) -> Response {
         let reply = Reply::new(self.status).header("x-ms-error-code", self.code);
         if self.status == StatusCode::NOT_MODIFIED {

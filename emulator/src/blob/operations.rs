@@ -39,11 +39,17 @@ pub fn perform(account: &Account, call: &Call) -> Answer {
             .header("x-ms-is-hns-enabled", false)
             .empty());
     }
-    match (&call.container, &call.blob) {
-        (Some(container), Some(blob)) => on_blob(account, call, BlobName { container, blob }),
-        (Some(container), None) => on_container(account, call, container),
-        (None, _) => on_account(account, call),
+    let Some(container) = &call.container else { return on_account(account, call) };
+    let answer = match &call.blob {
+        Some(blob) => on_blob(account, call, BlobName { container, blob }),
+        None => on_container(account, call, container),
+    };
+    if answer.as_ref().is_err_and(BlobError::is_missing_container)
+        && let Some(blob) = call.blob.as_deref().or(call.query("prefix"))
+    {
+        account.note_missing_container(BlobName { container, blob });
     }
+    answer
 }
 
 fn lacking(call: &Call, target: &str) -> BlobError {

@@ -15,6 +15,7 @@ pub enum Kind {
     Region,
     Fault,
     Account,
+    Container,
 }
 
 impl Kind {
@@ -27,6 +28,7 @@ impl Kind {
             Self::Region => "region",
             Self::Fault => "fault",
             Self::Account => "storage account",
+            Self::Container => "Blob container",
         }
     }
 
@@ -35,6 +37,7 @@ impl Kind {
         match self {
             Self::Hub | Self::Group => (256, "._-/"),
             Self::Namespace | Self::Alias | Self::Region | Self::Fault | Self::Account => (63, "._-"),
+            Self::Container => (63, "-"),
         }
     }
 

@@ -172,6 +172,7 @@ fn check_processor(spec: &Spec, key: &str, processor: &Processor, cores: usize) 
         lasting(format!("{key}.latency"), endpoint.latency, Duration::ZERO, MINUTE)?;
     }
     let Some(command) = &processor.command else {
+        refuse_if(processor.container.is_some(), format!("`{key}.container` is only for a `command`"))?;
         return refuse_if(!processor.env.is_empty(), format!("`{key}.env` is only for a `command`"));
     };
     let empty = match command {

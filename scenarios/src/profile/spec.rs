@@ -190,6 +190,8 @@ pub(super) struct Processor {
     pub endpoints: BTreeMap<String, Endpoint>,
     pub command: Option<Command>,
     pub env: BTreeMap<String, String>,
+    /// For a command that has its container's name built in.
+    pub container: Option<String>,
 }
 
 impl Default for Processor {
@@ -209,6 +211,7 @@ impl Default for Processor {
             endpoints: BTreeMap::new(),
             command: None,
             env: BTreeMap::new(),
+            container: None,
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::account::{Account, BlobName};
-use crate::api::{JournalEvent, OwnerChange, StoredCheckpoint, Subject};
+use crate::api::{JournalEvent, Operation, OwnerChange, StoredCheckpoint, Subject};
 use crate::broker::namespace::Namespace;
 use crate::model::blob::Metadata;
 use crate::model::blob::layout::{self, Mark, Role, StoreName};
-use crate::model::names::printable;
+use crate::model::names::{Kind, printable};
 use crate::model::refusal::Refusal;
 
 /// The journal's memory is bounded by its number of entries, so an entry's size must be too.
@@ -44,6 +44,22 @@ impl Account {
             partition,
             identifier: identifier.map(printable),
             ..Subject::default()
+        }
+    }
+
+    /// Logs and journals a processor's request for a container that nobody has made, which is the usual slip on
+    /// moving from another store. Other requests for one are how applications check whether it exists.
+    pub fn note_missing_container(&self, name: BlobName) {
+        let subject = self.subject(name.blob, &Metadata::default());
+        if subject.hub.is_none() {
+            return;
+        }
+        let refusal = self.open(|open| {
+            let known = open.stored.containers().keys().map(String::as_str);
+            Ok(Refusal::unknown(Kind::Container, name.container, known))
+        });
+        if let Ok(refusal) = refusal {
+            self.served.refuse(Operation::Blob, &subject, refusal, Vec::new());
         }
     }
 }

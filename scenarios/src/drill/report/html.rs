@@ -46,8 +46,7 @@ impl DrillReport {
     }
 
     fn summary(&self) -> String {
-        let reasons: String =
-            self.reasons.iter().map(|reason| format!("<li>{}</li>", prose(reason))).collect();
+        let reasons: String = self.grounds().map(|reason| format!("<li>{}</li>", prose(reason))).collect();
         let tiles = self.counts.named().map(|(word, count)| {
             let is_bad = count > 0 && matches!(word, "skipped" | "stalled" | "reordered");
             format!("<div{}><b>{count}</b>{word}</div>", if is_bad { " class=\"bad\"" } else { "" })

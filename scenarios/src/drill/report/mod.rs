@@ -103,6 +103,15 @@ impl DrillReport {
         cast.collect::<Vec<_>>().join(", ")
     }
 
+    /// The reasons for the verdict. A pass has none, but one beside a count of lost events looks like a mistake.
+    fn grounds(&self) -> impl Iterator<Item = &str> {
+        let allowed = "the drill allows for these losses, which no consumer could prevent";
+        self.reasons
+            .iter()
+            .map(String::as_str)
+            .chain((self.passed && self.counts.lost > 0).then_some(allowed))
+    }
+
     fn evidence_note(&self) -> &'static str {
         match self.evidence {
             Evidence::Processed => "processed, by the consumer's own record",

@@ -34,7 +34,25 @@ impl fmt::Display for DrillReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let verdict = self.verdict.to_string().to_uppercase();
         write!(f, "{verdict}  {} ({}, seed {})", printable(&self.drill), printable(&self.cast()), self.seed)?;
-        self.reasons.iter().try_for_each(|reason| paragraph(f, "because", reason))?;
+        self.grounds().try_for_each(|reason| paragraph(f, "because", reason))?;
+        // A run that never began has only zeros to show.
+        if self.verdict != Verdict::Inconclusive || self.counts.acknowledged > 0 {
+            self.show_findings(f)?;
+        }
+        self.show_reruns(f)?;
+
+        let ended_early = self.verdict == Verdict::Inconclusive || self.steps.iter().any(|step| !step.done);
+        if let Some(output) = self.output.last().filter(|_| ended_early) {
+            write!(f, "\n\nThe last output of `{}`:", printable(&output.consumer))?;
+            let lines = &output.lines[output.lines.len().saturating_sub(LAST_LINES)..];
+            lines.iter().try_for_each(|line| write!(f, "\n  {}", printable(line)))?;
+        }
+        Ok(())
+    }
+}
+
+impl DrillReport {
+    fn show_findings(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let counts = self.counts.named();
         writeln!(f, "\n\n{}", counts.map(|(word, _)| word).join("  "))?;
         writeln!(f, "{}", counts.map(|(word, count)| format!("{count:>0$}", word.len())).join("  "))?;
@@ -61,19 +79,9 @@ impl fmt::Display for DrillReport {
         if !self.assumptions.is_empty() {
             paragraph(f, "assumes", &self.assumptions.join("; "))?;
         }
-        self.show_reruns(f)?;
-
-        let ended_early = self.verdict == Verdict::Inconclusive || self.steps.iter().any(|step| !step.done);
-        if let Some(output) = self.output.last().filter(|_| ended_early) {
-            write!(f, "\n\nThe last output of `{}`:", printable(&output.consumer))?;
-            let lines = &output.lines[output.lines.len().saturating_sub(LAST_LINES)..];
-            lines.iter().try_for_each(|line| write!(f, "\n  {}", printable(line)))?;
-        }
         Ok(())
     }
-}
 
-impl DrillReport {
     fn show_reruns(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut by_outcome = BTreeMap::<_, Vec<&str>>::new();
         for rerun in &self.reruns {

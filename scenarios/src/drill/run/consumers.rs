@@ -129,6 +129,16 @@ impl Consumers {
         (newest.signs_before == signs_of_life).then(|| (newest.name.as_str(), newest.started.elapsed()))
     }
 
+    /// What the newest running application printed last, for a line of progress.
+    pub fn last_line(&self) -> Option<String> {
+        let lines = self.instances.iter().rev().find_map(|instance| match &instance.process {
+            Some(Process::Application(application)) => Some(application.output()),
+            _ => None,
+        })?;
+        let line = variables::redact(lines.iter().rfind(|line| !line.is_empty())?, &self.variables);
+        Some(line.replace(char::is_control, " ").chars().take(200).collect())
+    }
+
     /// Fails if an application has ended by itself.
     pub fn require_alive(&mut self, signs_of_life: u64) -> Result<(), Halt> {
         for instance in &mut self.instances {

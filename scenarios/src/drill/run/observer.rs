@@ -7,7 +7,9 @@ use hubsim_emulator::{AdminError, Attachment, EventRange, Failover, JournalEvent
 use super::Halt;
 use super::progress::Progress;
 use super::stage::Stage;
+use crate::application::{Misnamed, Name};
 use crate::checker::{Attach, Checkpoint, Cutter, Fact, Span, Track, Trouble};
+use crate::drill::plan::Plan;
 
 /// Refusals that the same request would get again.
 const LASTING: &[&str] = &["past-the-end", "legacy-offset", "lost-position", "invalid", "not-allowed"];
@@ -20,10 +22,12 @@ pub struct Observer {
     pub regions: BTreeMap<(u32, u64), String>,
     /// What was stored since the sender last looked.
     pub newly_stored: Vec<Span>,
-    /// The last refusal or reader that was not the group's, in case it was meant to be.
-    pub stray: Option<String>,
+    /// The last refusal that was not of the group's position, in case it keeps an application out.
+    pub refusal: Option<String>,
+    pub misnamed: Misnamed,
     hub: String,
     group: String,
+    container: String,
     /// Of the credential that applications are given.
     key_name: String,
     /// For each of the stage's namespaces.
@@ -36,7 +40,7 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub async fn start(stage: &Stage, group: &str, incarnation: u64) -> Result<Self, AdminError> {
+    pub async fn start(stage: &Stage, plan: &Plan, incarnation: u64) -> Result<Self, AdminError> {
         let mut cursors = Vec::new();
         for namespace in &stage.namespaces {
             cursors.push(Some(namespace.journal(Some("latest")).await?.next));
@@ -47,9 +51,11 @@ impl Observer {
             assumptions: BTreeSet::new(),
             regions: BTreeMap::new(),
             newly_stored: Vec::new(),
-            stray: None,
+            refusal: None,
+            misnamed: Misnamed::default(),
             hub: stage.hub.name.clone(),
-            group: group.into(),
+            group: plan.group().into(),
+            container: plan.container().into(),
             key_name: super::variables::part(&stage.connection_string, "SharedAccessKeyName=").into(),
             cursors,
             lives: BTreeMap::from([((0, incarnation), 0)]),
@@ -144,6 +150,10 @@ impl Observer {
     }
 
     fn take(&mut self, namespace: usize, event: JournalEvent) {
+        match Name::stray_in(&event, &self.hub, &self.group) {
+            Some(Name::Group(group)) if group == super::stage::AUDIT_GROUP => {}
+            stray => stray.into_iter().for_each(|name| self.misnamed.note(name)),
+        }
         match event {
             JournalEvent::Acknowledged(range) | JournalEvent::Unacknowledged(range) => {
                 // An answer that was held back is journalled a second time.
@@ -177,6 +187,9 @@ impl Observer {
                 self.checkpoint(written.partition, written.offset, written.sequence);
             }
             JournalEvent::OwnerChanged(change) if self.is_ours(Some(&change.hub), Some(&change.group)) => {
+                if change.container != self.container {
+                    self.misnamed.note(Name::Container(format!("it uses '{}'", change.container)));
+                }
                 self.progress.own(change.partition, change.owner);
             }
             _ => {}
@@ -190,10 +203,6 @@ impl Observer {
         let Attachment { reader, subject, incarnation, segment, first_sequence, assumptions, .. } =
             attachment;
         if !self.is_ours(subject.hub.as_deref(), subject.group.as_deref().or(unplaced)) {
-            if let Some(group) = subject.group.filter(|group| group != super::stage::AUDIT_GROUP) {
-                let hub = subject.hub.unwrap_or_default();
-                self.stray = Some(format!("a reader attached to the hub '{hub}' in the group '{group}'"));
-            }
             return;
         }
         let Some(track) = subject.partition.and_then(|index| self.track(namespace, incarnation, index))
@@ -225,7 +234,7 @@ impl Observer {
                     reason,
                 })));
             }
-            None => self.stray = Some(format!("the emulator refused a request: {reason}")),
+            None => self.refusal = Some(reason),
         }
     }
 

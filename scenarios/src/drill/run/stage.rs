@@ -110,7 +110,7 @@ impl Stage {
             self.pair(options).await.map_err(unavailable)?;
         }
         let store = Store::open(drill, options, &self.blob_connection_string).await?;
-        Ok((store, Observer::start(self, plan.group(), hub).await.map_err(unavailable)?))
+        Ok((store, Observer::start(self, plan, hub).await.map_err(unavailable)?))
     }
 
     /// Returns its incarnation.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Halt, Run};
+use crate::application::Name;
 use crate::drill::Condition;
 
 pub const TICK: Duration = Duration::from_millis(10);
@@ -10,6 +11,7 @@ const APPLICATION_TICK: Duration = Duration::from_millis(50);
 /// Every SDK claims or attaches as soon as it starts.
 const FIRST_CONTACT: Duration = Duration::from_secs(90);
 const REMINDER: Duration = Duration::from_secs(10);
+const SAME_REMINDER: Duration = Duration::from_secs(60);
 /// The same failure this often in a row is a loop. SDKs give up on a link after 3 to 9 retries, and a few then try
 /// another position, so an application gets several such rounds.
 const BUNDLED_LOOP: u32 = 3;
@@ -23,6 +25,7 @@ struct Wait {
     what: Condition,
     began: Instant,
     reminded: Instant,
+    said: String,
 }
 
 impl Run<'_> {
@@ -34,7 +37,8 @@ impl Run<'_> {
         if condition == Condition::Checkpoints {
             Box::pin(self.wait_for(Condition::Read)).await?;
         }
-        let mut wait = Wait { what: condition, began: Instant::now(), reminded: Instant::now() };
+        let mut wait =
+            Wait { what: condition, began: Instant::now(), reminded: Instant::now(), said: String::new() };
         if condition == Condition::Checkpoints && self.consumers.has_applications() {
             return self.coax_checkpoints(wait).await;
         }
@@ -122,8 +126,9 @@ impl Run<'_> {
                 changed = Instant::now();
             }
             let lacking = format!(
-                "none was written {} in the container '{}', though more events were sent; if the application keeps \
-                 them elsewhere, name that store, or wait for \"read\" instead",
+                "none was written {} in the container '{}', though more events were sent; if the application fails \
+                 on the drill's events, give it --bodies; if it keeps its position elsewhere, give --store, or wait \
+                 for \"read\" instead",
                 on_partitions(&missing),
                 self.drill.plan.container()
             );
@@ -141,27 +146,57 @@ impl Run<'_> {
         let is_late = wait.began.elapsed() > self.patience;
         let on_consumers =
             !matches!(wait.what, Condition::Replication | Condition::Faults | Condition::Tiering);
-        if let Some((name, silence)) = self.consumers.silent_for(signs_of_life).filter(|_| on_consumers)
-            && (is_late || silence > FIRST_CONTACT && self.options.patience.is_none() && signs_of_life == 0)
+        let silent = self.consumers.silent_for(signs_of_life).filter(|_| on_consumers);
+        // A later instance may have to wait long for a partition, and a first one never does.
+        let may_cut_short = self.options.patience.is_none() && signs_of_life == 0;
+        if let Some((name, silence)) = silent
+            && (is_late || may_cut_short && (silence > FIRST_CONTACT || self.observer.misnamed.has_lasted()))
         {
-            let likely = self.observer.stray.clone();
-            let likely = likely
-                .unwrap_or("it may not take its settings from the variables that the drill sets".into());
-            return Err(Halt::Broke(format!(
-                "`{name}` did not reach the hub in {}s: {likely}",
-                silence.as_secs()
-            )));
+            let (seconds, likely) = (silence.as_secs(), self.why_silent());
+            return Err(Halt::Broke(format!("`{name}` did not reach the hub in {seconds}s: {likely}")));
         }
         if is_late {
             let why = format!("waited {} for {}: {lacking}", self.patience_text(), wait.what);
             return Err(if wait.what == Condition::Read { Halt::GaveUp(why) } else { Halt::Broke(why) });
         }
-        if wait.reminded.elapsed() > REMINDER {
-            wait.reminded = Instant::now();
-            self.options.say(&format!("still waiting for {}: {lacking}", wait.what));
+        match silent.filter(|_| signs_of_life == 0 || self.observer.misnamed.name().is_some()) {
+            Some((name, _)) => {
+                self.remind(wait, format!("still waiting for `{name}`: {}", self.why_silent()))
+            }
+            None => self.remind(wait, format!("still waiting for {}: {lacking}", wait.what)),
         }
         tokio::time::sleep(if self.consumers.has_applications() { APPLICATION_TICK } else { TICK }).await;
         Ok(())
+    }
+
+    fn remind(&self, wait: &mut Wait, line: String) {
+        if wait.reminded.elapsed() < if line == wait.said { SAME_REMINDER } else { REMINDER } {
+            return;
+        }
+        self.options.say(&line);
+        if let Some(last) = self.consumers.last_line() {
+            self.options.say(&format!("  it last printed: {last}"));
+        }
+        (wait.reminded, wait.said) = (Instant::now(), line);
+    }
+
+    fn why_silent(&self) -> String {
+        match (self.observer.misnamed.name(), &self.observer.refusal) {
+            (Some(Name::Hub(hub)), _) => format!(
+                "it asks for the hub '{hub}'; add --hub '{hub}', and --group and --container if it has those \
+                 built in too"
+            ),
+            (Some(Name::Group(group)), _) => {
+                format!("it reads as the group '{group}'; add --group '{group}'")
+            }
+            (Some(Name::Container(said)), _) => format!("{said}; name its container with --container"),
+            (None, Some(reason)) => format!("the emulator refused a request: {reason}"),
+            (None, None) => {
+                "it may not read EVENTHUB_CONNECTION_STRING and BLOB_CONNECTION_STRING; pass them on \
+                             under its own names, as in --env 'NAME=${EVENTHUB_CONNECTION_STRING}'"
+                    .into()
+            }
+        }
     }
 }
 

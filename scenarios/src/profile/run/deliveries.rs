@@ -2,6 +2,7 @@
 
 use hubsim_emulator::{HubInfo, JournalEvent};
 
+use crate::application::{Misnamed, Name};
 use crate::profile::ledger::Numbers;
 use crate::profile::worker::Histogram;
 use crate::profile::worker::protocol::{Status, Tally};
@@ -20,6 +21,7 @@ pub(super) struct Deliveries {
     timed: u64,
     latency: Histogram,
     tally: Tally,
+    pub misnamed: Misnamed,
 }
 
 #[derive(Clone, Default)]
@@ -43,6 +45,7 @@ impl Deliveries {
             timed: 0,
             latency: Histogram::default(),
             tally: Tally::default(),
+            misnamed: Misnamed::default(),
         }
     }
 
@@ -81,6 +84,11 @@ impl Deliveries {
             _ => {}
         }
         Some(())
+    }
+
+    /// `event` must not be another processor's doing.
+    pub fn note_names(&mut self, event: &JournalEvent) {
+        Name::stray_in(event, &self.hub, &self.group).into_iter().for_each(|name| self.misnamed.note(name));
     }
 
     pub fn finish_at(&mut self, end: HubInfo) {

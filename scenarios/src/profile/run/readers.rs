@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use hubsim_client::DEFAULT_CONSUMER_GROUP;
+use hubsim_emulator::JournalEvent;
 
 use super::deliveries::Deliveries;
 use super::part::{Part, available_cores, pinned};
 use super::session::Stage;
 use super::{ProfileError, Result};
-use crate::application::{Application, Variables, shell};
+use crate::application::{Application, Name, Variables, shell};
 use crate::profile::report::processor_part;
-use crate::profile::spec::{Command, Processor};
+use crate::profile::spec::{Command, Processor, Spec};
 use crate::profile::worker::CONTAINER;
 use crate::profile::worker::protocol::{Addresses, ConsumeJob, Job, Order, Origin, Status, Tally};
 
@@ -157,11 +158,12 @@ impl Readers {
         cores: Option<&[usize]>,
     ) -> Result<()> {
         let addresses = stage.service.distant.clone();
+        let container = settings.container.as_deref().unwrap_or(CONTAINER);
         let mut variables = Variables {
             connection_string: addresses.connection_string,
             hub: stage.spec.hub_name(&self.hub).into(),
             group: group.into(),
-            blob_container: addresses.blob_connection_string.as_ref().map(|_| CONTAINER.into()),
+            blob_container: addresses.blob_connection_string.as_ref().map(|_| container.into()),
             blob_connection_string: addresses.blob_connection_string,
             admin: addresses.http,
             kafka: addresses.kafka,
@@ -204,8 +206,35 @@ impl Readers {
         }
     }
 
+    /// Whether a command has opened nothing, and goes on using names of its own.
+    pub fn is_misnamed(&self) -> bool {
+        self.deliveries.as_ref().is_some_and(|given| given.attached() == 0 && given.misnamed.has_lasted())
+    }
+
+    pub async fn never_opened(&mut self, spec: &Spec) -> ProfileError {
+        let (name, hub) = (&self.name, &self.hub);
+        let likely = match self.deliveries.as_ref().map(|given| given.misnamed.name()) {
+            Some(Some(Name::Hub(used))) => {
+                format!(": it asks for the hub '{used}'; set hubs.{hub}.name to that")
+            }
+            Some(Some(Name::Group(used))) => {
+                format!(": it reads as the group '{used}'; set processors.{name}.group to that")
+            }
+            Some(Some(Name::Container(said))) => format!(": {said}; set processors.{name}.container"),
+            Some(None) => format!(
+                ": if it does not read EVENTHUB_CONNECTION_STRING and BLOB_CONNECTION_STRING, pass them on in \
+                 processors.{name}.env"
+            ),
+            None => String::new(),
+        };
+        let group = spec.processors[name].group.as_ref().unwrap_or(name);
+        let what =
+            format!("did not open the partitions of {} as the group {group}{likely}", spec.hub_name(hub));
+        self.complaint(0, what).await
+    }
+
     /// With the last words of that instance, if it is a command.
-    pub async fn complaint(&mut self, instance: usize, what: String) -> ProfileError {
+    async fn complaint(&mut self, instance: usize, what: String) -> ProfileError {
         let mut message = format!("{} {what}", processor_part(&self.name));
         if let Some(application) = self.applications.get_mut(instance) {
             application.kill().await;
@@ -223,6 +252,13 @@ impl Readers {
         }
         futures_util::future::join_all(self.parts.into_iter().map(Part::stop)).await;
     }
+}
+
+/// Whether `event` is one of the profile's processors attaching as it was told to.
+pub(super) fn is_a_processor(spec: &Spec, event: &JournalEvent) -> bool {
+    let JournalEvent::Attached(reader) = event else { return false };
+    let mut groups = spec.processors.iter().map(|(name, processor)| processor.group.as_ref().unwrap_or(name));
+    reader.subject.group.as_ref().is_none_or(|used| groups.any(|group| group.eq_ignore_ascii_case(used)))
 }
 
 pub(super) async fn order_all(parts: &mut [Part], order: Order) -> Result<Status> {

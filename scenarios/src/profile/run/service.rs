@@ -1,6 +1,6 @@
 //! The namespace under a run: an emulator behind a delaying network, or someone else's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -45,8 +45,11 @@ impl Service {
         let job = Job::Emulator(EmulatorJob { hubs: hubs.collect(), hash: spec.partition_hash, replication });
         let (emulator, direct): (_, Addresses) = Part::start(EMULATOR.into(), program, None, job).await?;
         if let Some(text) = &direct.blob_connection_string {
-            let created = async { BlobStore::new(text, CONTAINER)?.create_container().await };
-            created.await.map_err(ProfileError::of(EMULATOR))?;
+            let named = spec.processors.values().filter_map(|processor| processor.container.as_deref());
+            for container in named.chain([CONTAINER]).collect::<BTreeSet<_>>() {
+                let created = async { BlobStore::new(text, container)?.create_container().await };
+                created.await.map_err(ProfileError::of(format!("the container {container}")))?;
+            }
         }
         let admin = direct.http.as_deref().map(Admin::new).transpose().map_err(ProfileError::from)?;
         let mut service = Self { distant: direct.clone(), direct, admin, parts: vec![emulator] };

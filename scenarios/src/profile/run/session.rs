@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::part::Part;
-use super::readers::{Cores, Readers, order_all, tally_all};
+use super::readers::{Cores, Readers, is_a_processor, order_all, tally_all};
 use super::service::{Marks, Service};
 use super::usage::Usage;
 use super::{ProfileError, Result, Step};
@@ -211,14 +211,9 @@ impl Session<'_> {
         };
         let deadline = Instant::now() + spec.patience.max(MIN_SETUP_PATIENCE);
         while let Some(late) = self.readers.iter().position(awaited) {
-            if Instant::now() > deadline {
-                let late = &mut self.readers[late];
-                let group = spec.processors[&late.name].group.as_ref().unwrap_or(&late.name);
-                let what = format!(
-                    "did not open the partitions of {} as the group {group}",
-                    spec.hub_name(&late.hub)
-                );
-                return Err(late.complaint(0, what).await);
+            let late = &mut self.readers[late];
+            if Instant::now() > deadline || late.is_misnamed() {
+                return Err(late.never_opened(spec).await);
             }
             tell(Step::AwaitingReaders);
             sleep(QUICK_POLL).await;
@@ -240,7 +235,12 @@ impl Session<'_> {
         while let Some((admin, cursor)) = self.admin().zip(self.journal.as_deref()) {
             let page = admin.journal(Some(cursor)).await.map_err(ProfileError::of(EMULATOR))?;
             for deliveries in self.readers.iter_mut().filter_map(|readers| readers.deliveries.as_mut()) {
-                page.entries.iter().for_each(|entry| _ = deliveries.note(&entry.event));
+                for event in page.entries.iter().map(|entry| &entry.event) {
+                    deliveries.note(event);
+                    if !is_a_processor(self.stage.spec, event) {
+                        deliveries.note_names(event);
+                    }
+                }
             }
             self.measured.journal_overflowed |= page.gap;
             self.journal = Some(page.next);

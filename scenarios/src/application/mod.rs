@@ -1,5 +1,7 @@
 //! Runs a user's command in a process group of its own. No member of the group outlives this process.
 
+mod misnamed;
+
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
@@ -11,6 +13,8 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
+
+pub(crate) use misnamed::{Misnamed, Name};
 
 /// Longer lines are kept in pieces of this size.
 const LINE_LIMIT: u64 = 2048;
@@ -82,7 +86,13 @@ impl Application {
         // Standard input stays open, since many samples run until a key is pressed.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let (mut child, group) = group::Group::spawn(&mut command).map_err(|error| {
-            io::Error::new(error.kind(), format!("`{}` could not be started: {error}", program.display()))
+            let is_a_line = arguments.is_empty() && program.to_string_lossy().contains(' ');
+            let hint =
+                if is_a_line { "; if that is a program and its arguments, leave out the quotes" } else { "" };
+            io::Error::new(
+                error.kind(),
+                format!("`{}` could not be started: {error}{hint}", program.display()),
+            )
         })?;
 
         let (lines, watch) = (Arc::default(), Arc::new(watch) as Watcher);
@@ -256,5 +266,7 @@ mod tests {
     async fn a_missing_program_is_named() {
         let error = Application::start(&["no-such-program".into()], &[], |_| true).err().unwrap();
         assert!(error.to_string().starts_with("`no-such-program` could not be started"));
+        let error = Application::start(&["python app.py".into()], &[], |_| true).err().unwrap();
+        assert!(error.to_string().ends_with("leave out the quotes"), "{error}");
     }
 }
