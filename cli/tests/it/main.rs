@@ -7,6 +7,7 @@ mod completions;
 mod crashes;
 mod credentials;
 mod limits;
+mod manual;
 mod misnamed;
 mod process;
 mod profiles;
