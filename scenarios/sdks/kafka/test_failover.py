@@ -43,6 +43,16 @@ def test_a_committed_offset_goes_back_with_the_cut(kafka, namespace):
     assert (checkpoint["group"], checkpoint["sequence"]) == (GROUP, 2)
 
 
+def test_a_lost_offset_that_is_committed_after_the_failover_skips_nothing(kafka, namespace):
+    lose_a_tail(kafka, namespace, lambda: None)
+    late = TopicPartition(TOPIC, 0, 3, leader_epoch=1)
+    kafka.consumer().commit(offsets=[late], asynchronous=False)
+    kafka.send("new-1", "new-2", "new-3")
+    successor = kafka.member("librdkafka")
+    wait_for(lambda: (0, "new-3") in successor.got, "the events after the failover")
+    assert [value for _, value in successor.got] == ["new-1", "new-2", "new-3"]
+
+
 @pytest.mark.parametrize(("idempotent", "stored"), [(True, ["once"]), (False, ["once", "once"])])
 def test_a_lost_acknowledgement_repeats_only_without_idempotence(
     kafka, namespace, idempotent, stored

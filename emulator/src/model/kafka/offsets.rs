@@ -33,8 +33,17 @@ pub fn lost_since(history: &SegmentHistory, segment: Segment) -> Option<Sequence
 impl Committed {
     /// An offset beyond a later cut goes back to it. This is derived, so that a cut has nothing more to store.
     pub fn after_cuts(&self, history: &SegmentHistory) -> Self {
-        let cut = lost_since(history, self.segment).map_or(i64::MAX, |cut| cut.0 as i64);
+        let cut = lost_since(history, self.read_in(history)).map_or(i64::MAX, |cut| cut.0 as i64);
         Self { offset: self.offset.min(cut), ..self.clone() }
+    }
+
+    /// A consumer can commit after a failover what it read before, and only its leader epoch tells. An epoch
+    /// that never reached the offset is some client's default, and is not believed.
+    fn read_in(&self, history: &SegmentHistory) -> Segment {
+        let claimed = u64::try_from(self.leader_epoch).map_or(self.segment, Segment).min(self.segment);
+        let successor = history.starts().find(|start| start.segment > claimed);
+        let is_possible = successor.is_some_and(|start| self.offset <= start.abandoned_until.0 as i64);
+        if is_possible { claimed } else { self.segment }
     }
 }
 
@@ -84,6 +93,16 @@ mod tests {
         assert_eq!(read(100, 2, &[(60, 100)]), 100);
         assert_eq!(read(100, 1, &[(60, 100), (40, 90)]), 40);
         assert_eq!(read(100, 1, &[(60, 60)]), 100);
+    }
+
+    #[test]
+    fn an_offset_committed_after_a_cut_goes_back_if_its_epoch_is_from_before() {
+        let read = |offset, leader_epoch| {
+            let committed = Committed { offset, leader_epoch, metadata: String::new(), segment: Segment(3) };
+            committed.after_cuts(&history(&[(50, 50), (60, 100)])).offset
+        };
+        assert_eq!([read(100, 2), read(61, 2), read(55, 2), read(50, 1)], [60, 60, 55, 50]);
+        assert_eq!([read(100, 3), read(100, 9), read(100, -1), read(100, 0), read(100, 1)], [100; 5]);
     }
 
     #[test]
