@@ -53,6 +53,23 @@ impl TomlFile {
         &self.text
     }
 
+    /// Comes before parsing, since a newer file's keys would be reported as mistakes.
+    pub(crate) fn refuse_newer_than(&self, known: u32) -> Result<(), FileError> {
+        #[derive(serde::Deserialize)]
+        struct Versioned {
+            version: toml::Spanned<u64>,
+        }
+        match toml::from_str(&self.text) {
+            Ok(Versioned { version }) if *version.get_ref() > known.into() => Err(self.error_at(
+                version.span(),
+                format!(
+                    "this hubsim reads version {known} of the format, and version {version} needs a newer one"
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
         if let Err(error) = toml::de::DeTable::parse(&self.text)
             && let Some(span) = error.span()

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -13,8 +15,10 @@ use super::{
 };
 use crate::{Error, ErrorKind, Result, time};
 
-const FORMAT_KEY: &str = "format";
-const FORMAT: &[u8] = b"hubsim-client 1";
+/// A file beside sled's own, since sled writes to any database that it opens.
+const MARKER: &str = "format";
+const MARKER_TEXT: &str = "hubsim checkpoint store format ";
+const FORMAT: u32 = 1;
 const CACHE_BYTES: u64 = 4 << 20;
 
 /// Checkpoints and ownership in a local directory, which one process can have open at a time.
@@ -33,23 +37,37 @@ fn failed(error: impl Display) -> Error {
     Error::new(ErrorKind::Store, format!("the sled store failed: {error}"))
 }
 
+/// Marks a directory that has no database yet, and changes no other.
+fn require_our_format(directory: &Path) -> io::Result<()> {
+    let (marker, mut text) = (directory.join(MARKER), Vec::new());
+    match File::open(&marker) {
+        Ok(file) => drop(file.take(100).read_to_end(&mut text)?),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => return Err(error),
+    }
+    if text.is_empty() && !directory.join("db").exists() {
+        std::fs::create_dir_all(directory)?;
+        let mut file = File::create(marker)?;
+        return file.write_all(format!("{MARKER_TEXT}{FORMAT}\n").as_bytes()).and_then(|()| file.sync_all());
+    }
+    match String::from_utf8_lossy(&text).trim().strip_prefix(MARKER_TEXT).and_then(|found| found.parse().ok())
+    {
+        Some(FORMAT) => Ok(()),
+        Some(found) if found > FORMAT => {
+            Err(io::Error::other(format!("it is in format {found}, which needs a newer hubsim-client")))
+        }
+        _ => Err(io::Error::other("it was written by another program, or by a later version of this one")),
+    }
+}
+
 impl SledStore {
     /// Opens the directory, and makes it if need be.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self> {
         let directory = directory.as_ref();
         let cannot_open = |why: &dyn Display| failed(format!("cannot open {}: {why}", directory.display()));
+        require_our_format(directory).map_err(|why| cannot_open(&why))?;
         let config = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES);
-        let db = config.open().map_err(|error| cannot_open(&error))?;
-        match db.get(FORMAT_KEY).map_err(failed)? {
-            Some(format) if format == FORMAT => {}
-            None if db.is_empty() => drop(db.insert(FORMAT_KEY, FORMAT).map_err(failed)?),
-            _ => {
-                return Err(cannot_open(
-                    &"it was written by another program, or by a later version of this one",
-                ));
-            }
-        }
-        Ok(Self(db))
+        config.open().map(Self).map_err(|error| cannot_open(&error))
     }
 
     async fn blocking<T: Send + 'static>(

@@ -62,6 +62,12 @@ pub struct RepairPlan {
     pub warnings: Vec<String>,
 }
 
+/// Read first, since the rest of a newer backup may have another shape.
+#[derive(Deserialize)]
+struct Versioned {
+    hubsim_checkpoint_backup: u32,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Backup {
     hubsim_checkpoint_backup: u32,
@@ -235,15 +241,17 @@ impl Doctor {
     /// Plans to put back what a backup holds.
     pub async fn plan_restore(&self, backup: &Path) -> Result<RepairPlan, DoctorError> {
         let invalid = |why: String| DoctorError::Invalid(format!("{}: {why}", backup.display()));
-        let file = std::fs::File::open(backup).map_err(|error| invalid(error.to_string()))?;
-        let saved: Backup = serde_json::from_reader(std::io::BufReader::new(file).take(MAX_BACKUP_BYTES))
-            .map_err(|error| invalid(format!("this is not a backup of checkpoints: {error}")))?;
-        if saved.hubsim_checkpoint_backup > BACKUP_FORMAT {
-            return Err(invalid(format!(
-                "it is in format {}, which needs a newer hubsim",
-                saved.hubsim_checkpoint_backup
-            )));
+        let mut bytes = Vec::new();
+        std::fs::File::open(backup)
+            .and_then(|file| file.take(MAX_BACKUP_BYTES).read_to_end(&mut bytes))
+            .map_err(|error| invalid(error.to_string()))?;
+        let not_a_backup = |error| invalid(format!("this is not a backup of checkpoints: {error}"));
+        let Versioned { hubsim_checkpoint_backup: format } =
+            serde_json::from_slice(&bytes).map_err(not_a_backup)?;
+        if format > BACKUP_FORMAT {
+            return Err(invalid(format!("it is in format {format}, which needs a newer hubsim")));
         }
+        let saved: Backup = serde_json::from_slice(&bytes).map_err(not_a_backup)?;
         let (inventory, mut plan) = (self.inventory().await?, RepairPlan::default());
         for change in saved.changes {
             if change.blob.rsplit('/').nth(1) != Some("checkpoint") {

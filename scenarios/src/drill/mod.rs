@@ -120,6 +120,7 @@ impl Drill {
     }
 
     fn parse(name: &str, source: TomlFile) -> Result<Self, DrillError> {
+        source.refuse_newer_than(plan::VERSION)?;
         let plan: Plan = source.parse()?;
         Ok(Self { name: plan.name.clone().unwrap_or_else(|| name.into()), plan, source })
     }

@@ -56,6 +56,7 @@ impl Profile {
     }
 
     fn parse(name: String, file: TomlFile) -> Result<Self, FileError> {
+        file.refuse_newer_than(Spec::default().version)?;
         let about = file.parse::<Spec>()?.about;
         Ok(Self { name, about, table: file.parse()?, file, settings: Vec::new() })
     }
