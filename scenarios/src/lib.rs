@@ -24,8 +24,8 @@ pub use profile::{
 };
 pub use toml_file::FileError;
 
-/// For benchmarks. It promises nothing.
+/// For benchmarks and the soak. It promises nothing.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::checker::{Attach, Fact, Span, Track, check};
+    pub use crate::checker::{Attach, Cutter, Fact, Span, Track, check};
 }
