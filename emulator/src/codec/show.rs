@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value as Json;
 
 use super::message::{
-    AMQP_VALUE, APPLICATION_PROPERTIES, DATA, MESSAGE_ANNOTATIONS, PARTITION_KEY, PROPERTIES, section,
+    AMQP_VALUE, APPLICATION_PROPERTIES, DATA, MESSAGE_ANNOTATIONS, PARTITION_KEY, PROPERTIES, check, section,
     sections,
 };
 use super::value::Value;
@@ -33,6 +33,8 @@ const FIELDS: [&str; 13] = [
 
 /// Unless `whole`, it has only the start of the body, and no properties.
 pub fn view(event: &Sighting, offset: String, message: &[u8], whole: bool) -> EventView {
+    // It was checked when it was stored, unless its file was forged. `json` relies on that for its depth.
+    let message = if check(message, |_, _| Ok(())).is_ok() { message } else { &[] };
     let (body, annotations) = (body(message), section(message, MESSAGE_ANNOTATIONS));
     let shown = &body[..if whole { body.len() } else { body.len().min(PREVIEW_BYTES) }];
     let text = match std::str::from_utf8(shown) {

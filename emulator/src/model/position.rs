@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::time::Timestamp;
 
+/// No counter gets this far, and below it no sum of them overflows.
+pub const MAX_COUNTER: u64 = 1 << 62;
+
 macro_rules! counter {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*

@@ -16,7 +16,7 @@ use super::error::{At, StoreError};
 use super::files::read_at;
 use super::record::{HEADER_BYTES, Header, Protocol};
 use crate::model::kafka::producers::Aborted;
-use crate::model::position::{Boundary, Segment, SequenceNumber};
+use crate::model::position::{Boundary, MAX_COUNTER, Segment, SequenceNumber};
 use crate::model::producers::Producers;
 
 const CHUNK_MAGIC: &[u8; 8] = b"HUBSIM-C";
@@ -106,12 +106,31 @@ impl Chunk {
 
     /// The chunk as it was before its first record. `None` if the file ends before its head does.
     pub fn read_head(path: &Path, id: u64) -> Result<Option<Self>, StoreError> {
-        Ok(unseal(path, CHUNK_MAGIC)?.map(|(head, length)| Self::headed(id, head, length)))
+        match unseal(path, CHUNK_MAGIC)?.map(|(head, length)| Self::headed(id, head, length)) {
+            Some(chunk) if !chunk.is_possible() => {
+                Err(StoreError::Damaged { path: path.into(), position: 0, what: "its head is impossible" })
+            }
+            chunk => Ok(chunk),
+        }
     }
 
     /// `None` if there is no usable index, which only costs a longer walk.
     pub fn read_index(path: &Path) -> Option<Self> {
-        unseal(path, INDEX_MAGIC).ok().flatten().map(|(chunk, _)| chunk)
+        let (chunk, _): (Self, _) = unseal(path, INDEX_MAGIC).ok()??;
+        let is_its_own = path == index_path(path.parent()?, chunk.meta.id);
+        (is_its_own && chunk.is_possible()).then_some(chunk)
+    }
+
+    /// A checksum shows that a file is as it was written, and not that hubsim wrote it.
+    fn is_possible(&self) -> bool {
+        let ChunkMeta { records_from, bytes, start, end, .. } = self.meta;
+        let positions = self.index.iter().map(|entry| entry.position);
+        let is_in_range = |at: Boundary| {
+            let last = at.last.map_or(0, |last| last.segment.0 | last.sequence.0 | last.offset.0);
+            (at.sequence.0 | at.offset.0 | at.events_before | last) < MAX_COUNTER
+        };
+        [records_from].into_iter().chain(positions).chain([bytes, MAX_COUNTER]).is_sorted()
+            && self.index.iter().map(|entry| entry.before).chain([start, end]).all(is_in_range)
     }
 
     pub fn write_index(&self, path: &Path) -> Result<(), StoreError> {

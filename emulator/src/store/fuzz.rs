@@ -78,7 +78,7 @@ fn exercise(mut log: Log, each: fn(Record<'_>)) -> Result<(), StoreError> {
 }
 
 /// The file with the length and checksum of its head, and the checksums of each record, as they should be.
-fn sealed(file: &[u8]) -> Vec<u8> {
+pub fn sealed(file: &[u8]) -> Vec<u8> {
     let mut file = file.to_vec();
     let Some((preamble, rest)) = file.split_at_mut_checked(20) else { return file };
     let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<serde::de::IgnoredAny>();

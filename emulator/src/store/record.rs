@@ -5,7 +5,7 @@
 use bytes::{Buf, BufMut};
 
 use crate::model::kafka::producers::TransactionStep;
-use crate::model::position::{Boundary, Offset, Segment, SequenceNumber, Stamp, offset_step};
+use crate::model::position::{Boundary, MAX_COUNTER, Offset, Segment, SequenceNumber, Stamp, offset_step};
 use crate::model::producers::ProducerStamp;
 use crate::model::time::Timestamp;
 
@@ -13,6 +13,8 @@ pub const HEADER_BYTES: usize = 84;
 /// Lets recovery look for a header in damaged bytes without a checksum at every position.
 const MARK: u8 = 0xE7;
 const SPAN_BYTES: usize = 8;
+/// More than any batch can hold. Readers go through a record event by event.
+const MAX_COUNT: u32 = 1 << 22;
 
 /// The protocol whose bytes a record holds. They are translated only when another protocol reads them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -183,10 +185,10 @@ impl Header {
             body_len,
             body_checksum,
         };
-        let sane = count > 0
+        let sane = (1..=if header.control { 1 } else { MAX_COUNT }).contains(&count)
             && last_step <= offset_span
             && header.bytes_start() <= body_len as usize
-            && (sequence | offset | events_before) < 1 << 62;
+            && (segment | sequence | offset | events_before) < MAX_COUNTER;
         sane.then_some(header)
     }
 

@@ -42,6 +42,8 @@ pub struct Produced<'a> {
     pub batch: Batch<'a>,
     /// Kafka's number for its compression.
     pub codec: u16,
+    /// The size of its records, once decompressed.
+    pub expanded_bytes: usize,
 }
 
 impl<'a> Produced<'a> {
@@ -79,7 +81,7 @@ impl<'a> Produced<'a> {
         require(rest.is_empty(), "the batch holds more than its count says")?;
         let (protocol, count) = (Protocol::Kafka, count as u32);
         let batch = Batch { protocol, count, producer, transaction, ..Batch::amqp(bytes, &[]) };
-        Ok(Self { batch, codec: attributes & CODEC })
+        Ok(Self { batch, codec: attributes & CODEC, expanded_bytes: records.len() })
     }
 }
 
@@ -161,6 +163,8 @@ pub fn write_batch(out: &mut Vec<u8>, record: Record<'_>, create_time: bool) {
     let as_it_came = header.protocol == Protocol::Kafka && !header.control;
     if as_it_came {
         out.put_slice(record.bytes());
+        // Only a forged file has a shorter one.
+        out.resize(out.len().max(start + HEAD_BYTES), 0);
     } else {
         write_own_batch(out, record);
     }
@@ -216,6 +220,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_stored_batch_that_lacks_its_head_is_padded() {
+        let short = Batch { protocol: Protocol::Kafka, count: 1, ..Batch::amqp(&[0; 37], &[]) };
+        let mut out = Vec::new();
+        crate::fuzz::as_record(&short, |record| write_batch(&mut out, record, false));
+        assert_eq!(out.len(), HEAD_BYTES);
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded(2000))]

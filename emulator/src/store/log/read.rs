@@ -206,6 +206,14 @@ impl Log {
             None => self.first_from(from.max(begin))?.map(|found| found.place),
         };
         *place = start.map(|start| self.read_from(start, until, into)).transpose()?;
+        // Recovery does not walk what an index covers, and a reader that was led backwards would never end.
+        let ends = into.waiting.iter().map(|(header, _)| header.end_sequence());
+        if let Some(start) = start.filter(|_| ![from].into_iter().chain(ends).is_sorted()) {
+            into.clear();
+            *place = None;
+            let (path, position) = (self.path_of(start.chunk).into(), start.position);
+            return Err(StoreError::Damaged { path, position, what: "the records there are out of order" });
+        }
         Ok(())
     }
 

@@ -313,3 +313,53 @@ fn expiry_frees_the_disk() {
         fs::read_dir(&rig.log.directory).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
     assert!(left < 500, "{left} bytes are left");
 }
+
+/// Edits a file, and gives it good checksums again.
+fn forge(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    edit(path, |bytes| {
+        change(bytes);
+        *bytes = crate::store::fuzz::sealed(bytes);
+    });
+}
+
+/// Replaces the first `old` in a file.
+fn forge_text(path: &Path, old: &str, new: &str) {
+    forge(path, |bytes| {
+        let at = memchr::memmem::find(bytes, old.as_bytes()).unwrap();
+        bytes.splice(at..at + old.len(), new.bytes());
+    });
+}
+
+#[test]
+fn records_out_of_order_under_an_index_are_damage_and_not_a_loop() {
+    let (rig, second) = three_records();
+    rig.log.write_index().unwrap();
+    // The second record's sequence number.
+    let rig = rig.crash(|chunk| forge(chunk, |bytes| bytes[second + 32] = 9)).unwrap();
+    let error = rig.read(SequenceNumber(0)).unwrap_err().to_string();
+    assert!(error.contains("out of order"), "{error}");
+}
+
+#[test]
+fn a_header_that_claims_billions_of_events_is_damage() {
+    let (rig, second) = three_records();
+    let as_kafka = |bytes: &mut Vec<u8>| (bytes[second + 1], bytes[second + 15]) = (2, 0xFF);
+    let error = rig.crash(|chunk| forge(chunk, as_kafka)).err().unwrap().to_string();
+    assert!(error.contains(&format!("damaged at byte {second}: the record header")), "{error}");
+}
+
+#[test]
+fn an_impossible_head_is_damage_and_an_impossible_index_is_ignored() {
+    let (rig, _) = three_records();
+    let most = format!("\"offset\":{}", u64::MAX);
+    let error = rig.crash(|chunk| forge_text(chunk, "\"offset\":0", &most)).err().unwrap().to_string();
+    assert!(error.contains("its head is impossible"), "{error}");
+
+    rig.log.write_index().unwrap();
+    for (old, new) in
+        [("\"id\":0", "\"id\":7"), ("\"records_from\":", "\"records_from\":99"), ("\"offset\":0", &most)]
+    {
+        let rig = rig.crash(|chunk| forge_text(&chunk.with_extension("index"), old, new)).unwrap();
+        assert_eq!(rig.read(SequenceNumber(0)).unwrap().len(), 3, "{new}");
+    }
+}
