@@ -100,7 +100,7 @@ impl Args {
         self.config.clone().or_else(mounted).or_else(|| {
             std::env::var_os("CONFIG_PATH").map(PathBuf::from).filter(|path| {
                 // The name is common enough to mean some other program's file.
-                path.is_file()
+                path.metadata().is_ok_and(|file| file.is_file() && file.len() <= 16 << 20)
                     && std::fs::read(path).is_ok_and(|text| {
                         text.to_ascii_lowercase().windows(10).any(|word| word == b"userconfig")
                     })

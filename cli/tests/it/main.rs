@@ -11,6 +11,7 @@ mod manual;
 mod misnamed;
 mod process;
 mod profiles;
+mod refusals;
 mod send_and_tail;
 mod serving;
 mod tiering;

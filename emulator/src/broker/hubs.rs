@@ -1,11 +1,13 @@
 //! Hubs and consumer groups: making, changing, emptying and deleting them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Shared;
 use super::clock::real_now;
 use super::meters::Flow;
 use super::namespace::{Namespace, State};
@@ -23,6 +25,8 @@ pub(super) const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
 /// Far above any tier of Azure's. They only keep `--auto-create` from filling the memory.
 const MAX_HUBS: usize = 10_000;
 const MAX_GROUPS: usize = 10_000;
+/// In all namespaces. Each takes memory, and a few bytes ask for a thousand. Azure's largest cluster has 40,000.
+const MAX_PARTITIONS_IN_ALL: u32 = 100_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct HubRecord {
@@ -57,8 +61,9 @@ impl HubRecord {
 
     /// Adds whichever of `groups` it lacks.
     pub fn add_groups(&mut self, groups: &[String]) -> Result<(), Refusal> {
+        let mut known: BTreeSet<_> = self.groups.iter().map(|group| names::key(group)).collect();
         for group in groups {
-            if self.group(group).is_none() {
+            if known.insert(names::key(group)) {
                 Kind::Group.check(group)?;
                 if self.groups.len() >= MAX_GROUPS {
                     return Err(Refusal::OverQuota(format!(
@@ -99,24 +104,33 @@ pub(super) struct Hub {
     pub turn: AtomicU32,
     pub incoming: Flow,
     pub outgoing: Arc<Flow>,
+    partitions_in_all: Arc<AtomicU32>,
+}
+
+impl Drop for Hub {
+    fn drop(&mut self) {
+        self.partitions_in_all.fetch_sub(self.partitions.len() as u32, Ordering::Relaxed);
+    }
 }
 
 impl Hub {
-    pub fn open(store: &Arc<Store>, record: HubRecord) -> Result<Self, StoreError> {
+    pub fn open(shared: &Shared, record: HubRecord) -> Result<Self, StoreError> {
         let mut hub = Self {
             record,
             partitions: Vec::new(),
             turn: AtomicU32::new(0),
             incoming: Flow::default(),
             outgoing: Arc::default(),
+            partitions_in_all: shared.partitions.clone(),
         };
-        hub.open_partitions(store)?;
+        hub.open_partitions(&shared.store)?;
         Ok(hub)
     }
 
     fn open_partitions(&mut self, store: &Arc<Store>) -> Result<(), StoreError> {
         for index in self.partitions.len() as u32..self.record.partitions {
             self.partitions.push(Partition::new(Log::open(store, self.record.partition_key(index))?));
+            self.partitions_in_all.fetch_add(1, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -274,7 +288,7 @@ impl Namespace {
         record.add_groups(&new.groups)?;
         self.save_hub(state, &record, 0, change)?;
         self.record(JournalEvent::HubCreated { hub: record.name.clone(), incarnation: record.incarnation.0 });
-        state.hubs.insert(names::key(&new.name), Hub::open(&self.shared.store, record)?);
+        state.hubs.insert(names::key(&new.name), Hub::open(&self.shared, record)?);
         Ok(())
     }
 
@@ -286,6 +300,12 @@ impl Namespace {
         mut change: Change,
     ) -> Result<(), Refusal> {
         self.admit_hub(state, record)?;
+        let added = record.partitions - had;
+        if added > 0 && self.shared.partitions.load(Ordering::Relaxed) + added > MAX_PARTITIONS_IN_ALL {
+            return Err(Refusal::OverQuota(format!(
+                "all hubs together have at most {MAX_PARTITIONS_IN_ALL} partitions; delete some"
+            )));
+        }
         change.put(record.key(self.name()), record);
         for index in had..record.partitions {
             Log::plan_new(record.partition_key(index), state.geo().segment(), &mut change);

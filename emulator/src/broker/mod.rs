@@ -30,7 +30,7 @@ mod signal;
 mod tiering;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
@@ -75,6 +75,8 @@ struct Shared {
     tiering: tiering::Tiering,
     last_incarnation: AtomicU64,
     last_id: AtomicU64,
+    /// How many there are, in all namespaces.
+    partitions: Arc<AtomicU32>,
     blob_accounts: blob::Accounts,
     passes: Mutex<Vec<Weak<Mutex<access::Pass>>>>,
 }

@@ -140,7 +140,7 @@ impl Namespace {
     pub(super) fn load(shared: &Arc<Shared>, record: NamespaceRecord) -> Result<Arc<Self>, StoreError> {
         let mut hubs = BTreeMap::new();
         for (_, hub) in shared.store.catalogue.scan::<HubRecord>(&HubRecord::prefix(&record.name))? {
-            hubs.insert(names::key(&hub.name), Hub::open(&shared.store, hub)?);
+            hubs.insert(names::key(&hub.name), Hub::open(shared, hub)?);
         }
         let kafka = Coordinator::load(&shared.store, &record.name, &hubs)?;
         let clock = Clock::default();

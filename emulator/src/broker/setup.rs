@@ -51,6 +51,7 @@ impl Broker {
             tiering: Default::default(),
             last_incarnation: AtomicU64::new(last_incarnation.unwrap_or(0)),
             last_id: AtomicU64::new(0),
+            partitions: Default::default(),
             blob_accounts: Default::default(),
             passes: Default::default(),
         });
@@ -113,12 +114,9 @@ impl Namespace {
             }
             tolerate(self.update_hub(&hub.name, &HubChange { partitions: hub.partitions, retention: None }))?;
             tolerate(self.update_hub(&hub.name, &HubChange { partitions: None, retention: hub.retention }))?;
-            for group in &hub.groups {
-                tolerate(self.create_group(&hub.name, group).or_else(|refusal| match refusal {
-                    Refusal::Exists { .. } => Ok(()),
-                    other => Err(other),
-                }))?;
-            }
+            tolerate(self.change_entities(|state| {
+                self.edit_hub(state, &hub.name, |record| record.add_groups(&hub.groups))
+            }))?;
         }
         Ok(())
     }

@@ -14,6 +14,10 @@ use crate::model::names::{nearest, printable};
 
 /// Ten thousand hubs with their groups take about 2 MB.
 const MAX_FILE_BYTES: u64 = 16 << 20;
+/// Two bytes make a value, which takes a hundred once parsed. Ten thousand hubs of 20 groups have half as many.
+const MAX_VALUES: usize = 1_000_000;
+/// Of one list or object: as many as there can be namespaces, hubs or groups.
+const MAX_ENTRIES: usize = 10_000;
 
 /// A mistake in a config file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,6 +61,10 @@ impl<'a> Document<'a> {
     }
 
     pub fn parse(&self) -> Result<Value<'_>, ConfigError> {
+        if self.text.bytes().filter(|byte| b",[{".contains(byte)).count() > MAX_VALUES {
+            let problem = format!("a config file may hold at most {MAX_VALUES} values");
+            return Err(ConfigError { file: self.file.into(), line: None, problem });
+        }
         let options = ParseOptions {
             allow_missing_commas: false,
             allow_non_finite_numbers: false,
@@ -130,8 +138,16 @@ impl<'a> Node<'a> {
         self.error(format!("{what}, but found {found}"))
     }
 
+    fn check_length(&self, length: usize) -> Result<(), ConfigError> {
+        if length <= MAX_ENTRIES {
+            return Ok(());
+        }
+        Err(self.error(format!("expected at most {MAX_ENTRIES} entries, but found {length}")))
+    }
+
     pub fn entries(&self) -> Result<Vec<(&'a str, Self)>, ConfigError> {
         let object = self.value.as_object().ok_or_else(|| self.expected("expected an object"))?;
+        self.check_length(object.properties.len())?;
         let entries = object.properties.iter().map(|property| {
             let key = property.name.as_str();
             (
@@ -187,6 +203,7 @@ impl<'a> Node<'a> {
 
     pub fn items(&self) -> Result<Vec<Self>, ConfigError> {
         let array = self.value.as_array().ok_or_else(|| self.expected("expected a list"))?;
+        self.check_length(array.elements.len())?;
         let item =
             |(index, value)| Self { document: self.document, value, path: format!("{}[{index}]", self.path) };
         Ok(array.elements.iter().enumerate().map(item).collect())

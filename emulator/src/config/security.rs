@@ -78,7 +78,8 @@ pub fn read([auth, keys, tls]: [Option<Node<'_>>; 3], builder: &mut Builder) -> 
     }
     if let Some(keys) = keys {
         // The usual message would quote what it found.
-        let items = keys.items().map_err(|_| keys.error("expected a list of \"NAME=KEY[:RIGHTS]\""))?;
+        let items =
+            keys.items().map_err(|_| keys.error("expected a list of up to 10000 \"NAME=KEY[:RIGHTS]\""))?;
         for key in items {
             builder.settings.keys.add(key.text()?.parse().map_err(|why| key.error(why))?);
         }

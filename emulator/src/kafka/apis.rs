@@ -112,6 +112,19 @@ fn is_flexible(key: ApiKey, version: i16) -> bool {
     key.request_header_version(version) >= 2
 }
 
+/// A request for every version of every API, without its length.
+#[cfg(any(test, feature = "internals"))]
+pub fn samples() -> impl Iterator<Item = Vec<u8>> {
+    APIS.iter().flat_map(|api| {
+        api.versions.clone().map(|version| {
+            let flexible = is_flexible(api.key, version);
+            let head = [0, api.key as u8, 0, version as u8, 0, 0, 0, 1, 0, 0, 0];
+            [&head[..10 + usize::from(flexible)], &super::shape::sample(api.shape, version, flexible)]
+                .concat()
+        })
+    })
+}
+
 fn served() -> ApiVersionsResponse {
     let listed = APIS.iter().map(|api| {
         // Older librdkafka compresses nothing unless Produce 0 is listed. Apache Kafka 4 lists it without serving

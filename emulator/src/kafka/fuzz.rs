@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
+use super::apis::samples;
 use super::connection::{Arrival, Connection, Outcome};
 use super::login::{Login, Mechanism};
 use crate::broker::{Client, Greeting};
@@ -55,9 +56,13 @@ fn converse(bytes: &[u8]) -> bool {
     })
 }
 
+/// Every version of every request, after a batch has been stored.
 fn conversations() -> Vec<Vec<u8>> {
     let batch = batch(0);
     let head = b"\0\0\0\x03\0\0\0\x01\0\0\xff\xff\0\x01\0\0\0\x01\0\0\0\x01\0\x02ab\0\0\0\x01\0\0\0\0\0\0\0";
     let produce = [&head[..], &[batch.len() as u8], &batch].concat();
-    vec![[&produce[..], &produce].join(GAP)]
+    // The samples' numbers are as large as can be, and zero is the partition, offset and epoch that exist.
+    let zeroed =
+        |request: Vec<u8>| request.into_iter().map(|byte| if byte == 0x7F { 0 } else { byte }).collect();
+    samples().map(|request| [produce.clone(), zeroed(request)].join(GAP)).collect()
 }

@@ -72,9 +72,11 @@ impl Connection {
                     Some(name) => names.is_new(name),
                     None => ids.insert(topic.topic_id),
                 });
+                let all = if ids.is_empty() { Vec::new() } else { self.broker.topics() };
+                let by_id = all.into_iter().map(|topic| (topic.id, topic)).collect();
                 topics
                     .iter()
-                    .map(|topic| self.topic_metadata(topic, request.allow_auto_topic_creation))
+                    .map(|topic| self.topic_metadata(topic, &by_id, request.allow_auto_topic_creation))
                     .collect()
             }
         };
@@ -88,14 +90,19 @@ impl Connection {
             .with_topics(topics)
     }
 
-    fn topic_metadata(&mut self, asked: &MetadataRequestTopic, may_create: bool) -> MetadataResponseTopic {
+    fn topic_metadata(
+        &mut self,
+        asked: &MetadataRequestTopic,
+        by_id: &BTreeMap<u128, Topic>,
+        may_create: bool,
+    ) -> MetadataResponseTopic {
         let missing =
             MetadataResponseTopic::default().with_name(asked.name.clone()).with_topic_id(asked.topic_id);
         match named(asked).map(|name| self.broker.topic(name, may_create)) {
             // Hubs match without regard to case, and a client knows only its own spelling.
             Some(Ok(topic)) => describe(&topic).with_name(asked.name.clone()),
             Some(Err(denial)) => missing.with_error_code(topic_error(&denial)),
-            None => match self.broker.topics().iter().find(|topic| topic.id == asked.topic_id.as_u128()) {
+            None => match by_id.get(&asked.topic_id.as_u128()) {
                 Some(topic) => describe(topic),
                 None => missing.with_error_code(ResponseError::UnknownTopicId.code()),
             },

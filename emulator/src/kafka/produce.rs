@@ -11,12 +11,15 @@ use super::error::{Role, of_batch};
 use super::{millis, partition, text};
 use crate::broker::Receipt;
 use crate::broker::kafka::{Stored, TopicPartition};
-use crate::codec::kafka::Produced;
+use crate::codec::kafka::{MAX_EXPANDED_BYTES, Produced};
 use crate::model::kafka::Denial;
 use crate::model::refusal::Refusal;
 
 /// How often a batch is offered again to a namespace that is busy.
 const THROTTLE_STEP: Duration = Duration::from_millis(250);
+/// For all the batches of a request. A few hundred bytes expand to a whole batch, so one request could otherwise
+/// keep a thread busy for minutes.
+const MAX_EXPANDED_IN_ALL: usize = 256 << 20;
 
 /// An error code and its message.
 type Failure = (i16, String);
@@ -36,12 +39,12 @@ impl Connection {
         // The client gives up at the timeout, and should hear why before that.
         let until = Instant::now() + millis(request.timeout_ms).mul_f32(0.8);
         let (mut throttle, mut outcomes) = (Throttle { waited: Duration::ZERO, until }, Vec::new());
+        let mut expanded = 0;
         for topic in &request.topic_data {
             for data in &topic.partition_data {
                 let batch = data.records.as_deref().unwrap_or_default();
-                outcomes.push(
-                    self.store(&request, partition(&topic.name, data.index), batch, &mut throttle).await,
-                );
+                let to = partition(&topic.name, data.index);
+                outcomes.push(self.store(&request, to, batch, &mut throttle, &mut expanded).await);
             }
         }
         if request.acks == 0 {
@@ -77,11 +80,20 @@ impl Connection {
         to: TopicPartition<'_>,
         batch: &[u8],
         throttle: &mut Throttle,
+        expanded: &mut usize,
     ) -> Result<Stored, Failure> {
         if !(-1..=1).contains(&request.acks) {
             return Err((ResponseError::InvalidRequiredAcks.code(), "acks must be 0, 1 or -1.".into()));
         }
-        let Produced { batch, codec } = Produced::read(batch).map_err(|bad| {
+        if *expanded >= MAX_EXPANDED_IN_ALL {
+            let why = format!("the batches of one request expand to more than {MAX_EXPANDED_IN_ALL} bytes");
+            self.broker.refuse_batch(to, why.clone());
+            return Err((ResponseError::MessageTooLarge.code(), why));
+        }
+        let produced = Produced::read(batch);
+        // One that is refused may have been expanded in full first.
+        *expanded += produced.as_ref().map_or(MAX_EXPANDED_BYTES, |produced| produced.expanded_bytes);
+        let Produced { batch, codec, .. } = produced.map_err(|bad| {
             self.broker.refuse_batch(to, bad.to_string());
             (of_batch(bad).code(), bad.to_string())
         })?;

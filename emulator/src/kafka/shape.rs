@@ -104,7 +104,7 @@ impl<'a> Walk<'a> {
 }
 
 /// A request of this shape, with two elements in every array.
-#[cfg(test)]
+#[cfg(any(test, feature = "internals"))]
 pub fn sample(fields: &[Field], version: i16, flexible: bool) -> Vec<u8> {
     fn write(field: &Field, version: i16, flexible: bool) -> Vec<u8> {
         let two = |width: usize| if flexible { vec![3] } else { [0, 0, 0, 2][4 - width..].to_vec() };

@@ -49,8 +49,11 @@ fn config(
 
 fn read_pem(path: &Path) -> Result<Vec<u8>, String> {
     let mut pem = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_PEM_BYTES).read_to_end(&mut pem));
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut pem));
     read.map_err(|error| format!("{}: the file cannot be read: {error}", path.display()))?;
+    if pem.len() as u64 > MAX_PEM_BYTES {
+        return Err(format!("{}: a certificate or key file is at most 1 MiB", path.display()));
+    }
     // Some Windows tools begin with a byte order mark.
     Ok(pem.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&pem).into())
 }

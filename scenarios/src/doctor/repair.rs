@@ -243,8 +243,11 @@ impl Doctor {
         let invalid = |why: String| DoctorError::Invalid(format!("{}: {why}", backup.display()));
         let mut bytes = Vec::new();
         std::fs::File::open(backup)
-            .and_then(|file| file.take(MAX_BACKUP_BYTES).read_to_end(&mut bytes))
+            .and_then(|file| file.take(MAX_BACKUP_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| invalid(error.to_string()))?;
+        if bytes.len() as u64 > MAX_BACKUP_BYTES {
+            return Err(invalid(format!("a backup is at most {} MiB", MAX_BACKUP_BYTES >> 20)));
+        }
         let not_a_backup = |error| invalid(format!("this is not a backup of checkpoints: {error}"));
         let Versioned { hubsim_checkpoint_backup: format } =
             serde_json::from_slice(&bytes).map_err(not_a_backup)?;

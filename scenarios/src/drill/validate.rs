@@ -13,6 +13,9 @@ use crate::toml_file::unknown;
 
 const MAX_PARTITIONS: u32 = 1024;
 const MAX_EVENTS: u64 = 10_000_000;
+const MAX_STEPS: usize = 10_000;
+/// At once. Each is a process, or a set of connections.
+const MAX_RUNNING: usize = 128;
 
 /// The consumer behind each name that the drill starts.
 pub type Cast = BTreeMap<String, DrillConsumer>;
@@ -61,6 +64,9 @@ fn settings(drill: &Drill, options: &DrillOptions) -> Result<(), DrillError> {
         plan.partitions.as_ref().filter(|count| !(1..=MAX_PARTITIONS).contains(count.get_ref()))
     {
         return Err(drill.mistake(count.span(), format!("a hub has 1 to {MAX_PARTITIONS} partitions")));
+    }
+    if plan.steps.len() > MAX_STEPS {
+        return Err(drill.mistake_in_step(MAX_STEPS, format!("a drill has at most {MAX_STEPS} steps")));
     }
     if let Some(expect) = &plan.expect {
         possible(expect.get_ref()).map_err(|why| drill.mistake(expect.span(), why))?;
@@ -225,6 +231,7 @@ impl Rehearsal {
                 &self.known.keys().map(String::as_str).collect::<Vec<_>>(),
             ));
         };
+        require(self.running.len() < MAX_RUNNING, format!("at most {MAX_RUNNING} consumers run at once"))?;
         self.cast.insert(role.into(), consumer.clone());
         require(
             self.running.insert(name.into()),

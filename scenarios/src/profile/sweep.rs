@@ -5,6 +5,10 @@ use toml::{Table, Value};
 use crate::toml_file::unknown;
 
 const MAX_CELLS: usize = 256;
+/// A cell's label names them all.
+const MAX_KEYS: usize = 100;
+/// Each part of a key is a level of recursion, and each cell has a copy of it.
+const MAX_KEY_BYTES: usize = 200;
 
 /// The keys that one cell sets, with their values.
 pub(super) type Settings = Vec<(String, Value)>;
@@ -17,6 +21,9 @@ pub(super) fn cells(axes: &[Table]) -> Result<Vec<Settings>, String> {
         return Err(format!("the sweep has {count} cells, and the limit is {MAX_CELLS}"));
     }
     let mut keys: Vec<_> = axes.iter().flat_map(|steps| &steps[0]).map(|(key, _)| key).collect();
+    if keys.len() > MAX_KEYS {
+        return Err(format!("the sweep has {} keys, and the limit is {MAX_KEYS}", keys.len()));
+    }
     keys.sort();
     if let Some(pair) = keys.windows(2).find(|pair| pair[0] == pair[1]) {
         return Err(format!("the sweep names `{}` twice", pair[0]));
@@ -36,15 +43,29 @@ fn steps(axis: &Table) -> Result<Vec<Settings>, String> {
             lists[0].0
         ));
     }
+    if length > MAX_CELLS {
+        return Err(format!(
+            "`{}` has {length} values, and a sweep has at most {MAX_CELLS} cells",
+            lists[0].0
+        ));
+    }
     let step =
         |index: usize| lists.iter().map(|(key, values)| (key.clone(), values[index].clone())).collect();
     Ok((0..length).map(step).collect())
+}
+
+fn check_length(key: &str) -> Result<(), String> {
+    if key.len() <= MAX_KEY_BYTES {
+        return Ok(());
+    }
+    Err(format!("a key has at most {MAX_KEY_BYTES} characters, and `{key:.40}...` has more"))
 }
 
 /// A dotted key means the same whether or not it is quoted.
 fn flatten<'a>(prefix: &str, table: &'a Table, lists: &mut Vec<(String, &'a [Value])>) -> Result<(), String> {
     for (key, value) in table {
         let key = format!("{prefix}{key}");
+        check_length(&key)?;
         match value {
             _ if ["sweep", "repeat"].contains(&key.as_str()) => {
                 return Err(format!("`{key}` cannot be swept"));
@@ -65,6 +86,7 @@ pub(super) fn covers(key: &str, swept: &str) -> bool {
 
 /// Sets a dotted key, in which `*` stands for every name at its level.
 pub(super) fn set(table: &mut Table, key: &str, value: &Value) -> Result<(), String> {
+    check_length(key)?;
     set_in(table, "", key, value).map_err(|why| format!("`{key}` cannot be set: {why}"))
 }
 

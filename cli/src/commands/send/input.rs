@@ -6,6 +6,7 @@
 use std::io::{self, BufRead, Read};
 use std::path::Path;
 
+use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// The most that is held in memory, for input that cannot be read line by line.
@@ -98,9 +99,8 @@ fn split_text(
 ) -> Result<(), String> {
     if format.map_or_else(|| opens_json_document(first_line), |format| format == Format::Json) {
         let text = read_whole(input, MAX_WHOLE_INPUT, "the limit for JSON; lines have none")?;
-        let items = json_items(&text, max_event)?;
-        let _stopped = items.into_iter().all(emit);
-        return Ok(());
+        json_items(&text, max_event, &mut |_| true)?;
+        return json_items(&text, max_event, emit);
     }
     let mut number = 0;
     loop {
@@ -133,26 +133,51 @@ fn opens_json_document(first_line: &[u8]) -> bool {
     }
 }
 
-fn json_items(text: &[u8], max_event: usize) -> Result<Vec<Item>, String> {
+/// Keeps no item, since many small ones would take fifty times the memory of their text.
+fn json_items(text: &[u8], max_event: usize, emit: &mut dyn FnMut(Item) -> bool) -> Result<(), String> {
     let invalid = |error| {
         let cause = slip(text, &error).map_or(String::new(), |slip| format!(" ({slip} is not allowed)"));
         format!("it is not JSON: {error}{cause}; to send it as text, use --format lines")
     };
-    let values = serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>();
-    let mut values = values.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
-    if let [only] = values[..]
-        && only.get().starts_with('[')
-    {
-        values = serde_json::from_str(only.get()).map_err(invalid)?;
-    }
-    let item = |(index, value): (usize, &RawValue)| {
-        let (place, body) = (Place::Value(index + 1), compact(value.get()));
-        match body.len() {
-            size if size > max_event => Err(format!("{place} is over the hub's limit of {max_event} bytes")),
-            _ => Ok(Item { place, body }),
+    let (mut number, mut stopped, mut outcome) = (0, false, Ok(()));
+    let mut each = |value: &RawValue| {
+        if stopped {
+            return;
         }
+        number += 1;
+        let (place, body) = (Place::Value(number), compact(value.get()));
+        if body.len() > max_event {
+            outcome = Err(format!("{place} is over the hub's limit of {max_event} bytes"));
+        }
+        stopped = outcome.is_err() || !emit(Item { place, body });
     };
-    values.into_iter().enumerate().map(item).collect()
+    match serde_json::from_slice::<&RawValue>(text) {
+        Ok(only) if only.get().starts_with('[') => {
+            serde_json::Deserializer::from_slice(text).deserialize_seq(EachItem(each))
+        }
+        _ => serde_json::Deserializer::from_slice(text)
+            .into_iter::<&RawValue>()
+            .try_for_each(|value| value.map(&mut each)),
+    }
+    .map_err(invalid)?;
+    outcome
+}
+
+struct EachItem<F>(F);
+
+impl<'a, F: FnMut(&RawValue)> Visitor<'a> for EachItem<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element()? {
+            (self.0)(item);
+        }
+        Ok(())
+    }
 }
 
 /// What stands at a syntax error, if it is something that looser parsers take.

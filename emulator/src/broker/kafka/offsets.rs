@@ -1,6 +1,6 @@
 //! Committed offsets: storing them, and reading them back as the log's cuts have left them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 
 use lru::LruCache;
@@ -64,8 +64,9 @@ impl Offsets {
     pub fn load(store: &Store, namespace: &str, hubs: &BTreeMap<String, Hub>) -> Result<Self, StoreError> {
         let mut offsets = Self { by_group: BTreeMap::new(), askers: LruCache::sparse(REMEMBERED_ASKERS) };
         let mut stale = None::<Change>;
+        let alive: BTreeSet<_> = hubs.values().map(|hub| hub.record.incarnation).collect();
         for (key, (group, place, committed)) in store.catalogue.scan::<Entry>(&prefix(namespace, KIND))? {
-            if hubs.values().any(|hub| hub.record.incarnation == place.0) {
+            if alive.contains(&place.0) {
                 offsets.by_group.entry(group).or_default().insert(place, committed);
             } else {
                 stale.get_or_insert_default().remove(key);

@@ -6,4 +6,5 @@ mod from_amqp;
 mod to_amqp;
 
 pub use batch::{BadBatch, Produced, write_batch};
+pub use compression::MAX_EXPANDED_BYTES;
 pub use to_amqp::Translator;

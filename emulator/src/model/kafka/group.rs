@@ -9,10 +9,15 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Denial;
+use crate::model::refusal::Refusal;
 use crate::model::time::Timestamp;
 
 pub const MAX_ID_BYTES: usize = 1024;
 pub const MAX_MEMBERS: usize = 1000;
+/// Clients offer one to four. Choosing among them compares each with every other member's.
+const MAX_PROTOCOLS: usize = 32;
+/// What a member offers is kept while it stays, and the leader is sent that of all members at once.
+const MAX_OFFER_BYTES: usize = 2 << 20;
 const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(6)..=Duration::from_secs(300);
 
 pub fn check_id(id: &str) -> Result<(), Denial> {
@@ -149,6 +154,13 @@ impl Group {
     ) -> Result<String, Denial> {
         if !SESSION_TIMEOUTS.contains(&applicant.session_timeout) {
             return Err(Denial::InvalidSessionTimeout);
+        }
+        let offered: usize = applicant.protocols.iter().map(|(name, data)| name.len() + data.len()).sum();
+        if applicant.protocols.len() > MAX_PROTOCOLS || offered > MAX_OFFER_BYTES {
+            let why = format!(
+                "A member offers at most {MAX_PROTOCOLS} protocols, of {MAX_OFFER_BYTES} bytes in all."
+            );
+            return Err(Refusal::Invalid(why).into());
         }
         let known = match caller.member {
             "" => self.of_instance(caller.instance),
@@ -295,16 +307,18 @@ impl Group {
             self.phase = Phase::Joining { until: self.patience(now) };
             return;
         };
-        let shared = |name: &&String| self.members.iter().all(|member| member.metadata(name).is_some());
+        let is_shared = |name: &&String| self.members.iter().all(|member| member.metadata(name).is_some());
+        let shared: Vec<_> =
+            leader.applicant.protocols.iter().map(|(name, _)| name).filter(is_shared).collect();
         let votes = |name: &&String| {
             let prefers = |member: &&Member| {
-                member.applicant.protocols.iter().map(|(name, _)| name).find(shared) == Some(*name)
+                let mut offered = member.applicant.protocols.iter().map(|(name, _)| name);
+                offered.find(|name| shared.contains(name)) == Some(*name)
             };
             self.members.iter().filter(prefers).count()
         };
-        let candidates = leader.applicant.protocols.iter().rev().map(|(name, _)| name).filter(shared);
         (self.protocol, self.leader) =
-            (candidates.max_by_key(votes).cloned().unwrap_or_default(), leader.id.clone());
+            (shared.iter().rev().copied().max_by_key(votes).cloned().unwrap_or_default(), leader.id.clone());
         self.generation = self.generation.wrapping_add(1) & i32::MAX;
         self.phase = Phase::Assigning { until: self.patience(now) };
         for index in 0..self.members.len() {

@@ -17,6 +17,8 @@ use crate::toml_file::{FileError, read_text};
 
 const ID: &str = "hubsim-id";
 const BODIES_LIMIT: u64 = 64 << 20;
+/// Each is kept apart, which for a short one takes far more than its text.
+const LINES_LIMIT: usize = 1_000_000;
 /// Leaves room for the envelope in a message of 1 MiB.
 const BODY_LIMIT: usize = 1000 << 10;
 const BATCH_LIMIT: u32 = 2000;
@@ -52,6 +54,9 @@ impl Sender {
                 message: message.into(),
             };
             let text = read_text(path, BODIES_LIMIT)?;
+            if text.lines().nth(LINES_LIMIT).is_some() {
+                return Err(mistake(None, "a file of bodies has at most 1000000 lines").into());
+            }
             if let Some(index) = text.lines().position(|line| line.len() > BODY_LIMIT) {
                 return Err(mistake(Some(index + 1), "a body is at most 1000 KiB").into());
             }
