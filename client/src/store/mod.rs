@@ -122,7 +122,8 @@ impl Checkpoint {
             text.map(parse).transpose()
         };
         checkpoint.offset = metadata.get(OFFSET).cloned();
-        checkpoint.sequence_number = number(SEQUENCE_NUMBER)?;
+        // The least number is how .NET has written that it has none.
+        checkpoint.sequence_number = number(SEQUENCE_NUMBER)?.filter(|number| *number != i64::MIN);
         checkpoint.segment = number(SEGMENT)?.and_then(|segment| segment.try_into().ok());
         checkpoint.enqueued_time = number(ENQUEUED_TIME)?.and_then(time::from_millis);
         if checkpoint.sequence_number.is_none() && checkpoint.offset.as_deref().is_none_or(str::is_empty) {

@@ -3,6 +3,7 @@
 mod azurite;
 mod connections;
 mod generations;
+mod metadata;
 mod processing;
 mod receiving;
 mod sending;
