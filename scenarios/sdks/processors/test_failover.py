@@ -1,6 +1,6 @@
 """What each release of each official processor does across a failover.
 
-These tests record behaviour, good or bad. The tables in docs/sdks.md repeat them.
+These tests record behaviour, good or bad. The tables in docs/drill-results.md repeat them.
 
 Every story starts with ten events, which reach both regions and are checkpointed. Before a
 forced failover, five more are checkpointed that never reach the second region.
@@ -179,7 +179,11 @@ def test_running_through_a_forced_failover_that_reuses_its_number(namespace, lib
     {
         "python-old": REPLAYS,
         "python": EXACT,
-        # JavaScript reports the refusal, and when it next tries differs from run to run.
+        # These can take 30 s: the SDK waits so long to retry a request that the failover cut off.
+        "javascript-old": Outcome(
+            "sequence number (refused), then legacy offset", repeated=10, told=True
+        ),
+        "javascript": Outcome("sequence number (refused), then global offset", told=True),
         "java-old": REPLAYS,
         "java": Outcome("sequence number (refused)", stuck=True, told=True),
         "go": Outcome("sequence number (refused), then global offset", told=True),
