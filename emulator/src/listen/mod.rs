@@ -4,6 +4,7 @@
 mod authority;
 mod bind;
 mod tls;
+mod unread;
 mod websocket;
 
 use std::io::{self, ErrorKind};
@@ -45,9 +46,10 @@ pub struct Fronts {
 impl Fronts {
     /// An error ends the connection without an answer.
     async fn answer(&self, request: hyper::Request<Incoming>, door: &Door) -> io::Result<Response> {
+        let request = unread::drain_on_drop(request);
         if door.listener == crate::Listener::Blob || blob::claims(&request) {
             let objection = http::objection(request.headers(), &self.allowed_hosts);
-            return blob::serve(self.broker.clone(), request.map(axum::body::Body::new), objection).await;
+            return blob::serve(self.broker.clone(), request, objection).await;
         }
         let Ok(response) = TowerToHyperService::new(self.admin.clone()).call(request).await;
         match response.extensions().get::<http::Unanswered>() {

@@ -163,6 +163,27 @@ async fn a_fault_strikes_the_requests_that_it_is_aimed_at_and_they_store_nothing
 }
 
 #[tokio::test]
+async fn a_connection_outlives_a_refusal_that_came_before_the_body() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let emulator = Emulator::builder().auth(hubsim_emulator::Auth::Strict).start().await.unwrap();
+    let address = emulator.endpoints().http.trim_start_matches("http://");
+    for target in ["PUT /devstoreaccount1/c01/a", "POST /eh1/messages", "POST /api/v1/hubs"] {
+        let mut socket = tokio::net::TcpStream::connect(address).await.unwrap();
+        let head = format!("{target} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4\r\n\r\n");
+        socket.write_all(head.as_bytes()).await.unwrap();
+        let mut status = [0; 11];
+        socket.read_exact(&mut status).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 40", "{target}");
+        let next = "bodyGET /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+        socket.write_all(next.as_bytes()).await.unwrap();
+        let mut rest = String::new();
+        socket.read_to_string(&mut rest).await.unwrap();
+        assert!(rest.contains("HTTP/1.1 200"), "{target}: {rest}");
+    }
+}
+
+#[tokio::test]
 async fn a_listing_can_start_from_a_name() {
     let emulator = start().await;
     for name in ["a", "b", "c"] {
