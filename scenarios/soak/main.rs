@@ -36,7 +36,7 @@ const PARTITIONS: u32 = 4;
 /// Loads hubsim over AMQP and Kafka, abuses it, and judges what is left. It exits with 0 only for a pass.
 #[derive(Parser)]
 struct Args {
-    /// How long the load runs. Flatness is judged only in a run of 20 minutes or more
+    /// How long the load runs. Flatness is judged only in a run of 30 minutes or more
     #[arg(long, default_value = "30m", value_parser = humantime::parse_duration)]
     length: Duration,
     /// How often the emulator gets `kill -9`, all in the first two fifths of the run

@@ -14,7 +14,7 @@ use crate::{HUB, Result, Stage, plan};
 
 const BETWEEN_SAMPLES: Duration = Duration::from_secs(2);
 /// In a shorter run the journal, which has a cap, is still filling when the calm is half over.
-const SHORTEST_JUDGED: Duration = Duration::from_secs(20 * 60);
+const SHORTEST_JUDGED: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Copy)]
 pub struct Sample {
