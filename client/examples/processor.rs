@@ -8,7 +8,7 @@
 use std::env;
 use std::time::Duration;
 
-use hubsim_client::quirks::Quirks;
+use hubsim_client::unstable::Quirks;
 use hubsim_client::{
     BlobStore, ClientOptions, EventHandler, HandlerError, PartitionContext, Processor, ProcessorError,
     ReceivedEvent,
@@ -44,7 +44,7 @@ impl EventHandler for Printer {
 async fn main() -> Result<(), HandlerError> {
     let setting = |name: &str| env::var(name).map_err(|_| format!("{name} is not set"));
     let options = ClientOptions::new(setting("EVENTHUB_CONNECTION_STRING")?, setting("EVENTHUB_NAME")?)?;
-    let options = options.generation(Quirks::named(setting("GENERATION").as_deref().unwrap_or("resilient"))?);
+    let options = options.quirks(Quirks::named(setting("GENERATION").as_deref().unwrap_or("resilient"))?);
     let store = BlobStore::new(setting("BLOB_CONNECTION_STRING")?, &setting("BLOB_CONTAINER")?)?;
     store.create_container().await?;
 

@@ -50,7 +50,7 @@ impl PartitionContext {
         let Some(writer) = &self.0.checkpointer else {
             return Err(Error::invalid("there is no checkpoint store to write to"));
         };
-        let checkpoint = Checkpoint::at(self.id(), event, writer.quirks);
+        let checkpoint = Checkpoint::written_with(writer.quirks, self.id(), event);
         let written = writer.store.write_checkpoint(&writer.scope, &checkpoint).await;
         written.inspect_err(|error| (writer.report)(error.clone()))
     }

@@ -5,6 +5,8 @@
 //! - [`Processor`] shares a hub's partitions among instances, and resumes from checkpoints.
 //! - [`MemoryStore`], [`SledStore`], [`BlobStore`] and [`TableStore`] keep checkpoints and ownership.
 
+#![warn(unnameable_types)]
+
 mod amqp;
 mod connection_string;
 mod consumer;
@@ -20,7 +22,7 @@ mod options;
 mod position;
 mod processor;
 mod producer;
-pub mod quirks;
+mod quirks;
 mod store;
 mod time;
 mod tls;
@@ -42,9 +44,16 @@ pub use processor::{
 pub use producer::{BufferOptions, BufferedProducer, EventBatch, Idempotence, Producer, Receipt, Route};
 pub use quirks::Generation;
 pub use store::{
-    BlobCondition, BlobStore, Checkpoint, CheckpointStore, Checkpoints, MemoryStore, Ownership,
-    OwnershipStore, SledStore, StoreScope, StoredBlob, TableStore,
+    BlobStore, Checkpoint, CheckpointStore, Checkpoints, MemoryStore, Ownership, OwnershipStore, SledStore,
+    StoreScope, TableStore,
 };
+
+/// For hubsim's own crates, which pin this one's version. It promises nothing.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::quirks::{OnInvalidOffset, Quirks, ReadOffset, Reconnect, Resume, WriteOffset};
+    pub use crate::store::{BlobCondition, StoredBlob};
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/client.md")]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::connection_string::{Endpoint, malformed};
 use crate::credential::Credential;
-use crate::quirks::Quirks;
+use crate::quirks::{Generation, Quirks};
 use crate::{ConnectionString, Error, Result, TokenProvider};
 
 /// The settings that producers, consumers and processors share.
@@ -91,10 +91,16 @@ impl ClientOptions {
         self
     }
 
-    /// Behaves as a [`Generation`](crate::Generation) of the official libraries, or as any set of [`Quirks`].
+    /// Behaves as a generation of the official libraries.
     #[must_use]
-    pub fn generation(mut self, generation: impl Into<Quirks>) -> Self {
-        self.quirks = generation.into();
+    pub fn generation(self, generation: Generation) -> Self {
+        self.quirks(generation.into())
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn quirks(mut self, quirks: Quirks) -> Self {
+        self.quirks = quirks;
         self
     }
 

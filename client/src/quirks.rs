@@ -1,26 +1,14 @@
 //! How libraries differ over geo-replication, one setting for each difference.
 //!
-//! An application has no use for this module: the default is the safest behaviour. It lets a drill
-//! stand in for a library that it cannot run.
-//!
-//! ```
-//! use hubsim_client::quirks::{Quirks, Reconnect};
-//!
-//! let mut quirks = Quirks::named("dotnet-5.12").unwrap();
-//! quirks.reconnect = Reconnect::BareSequence;
-//! assert_eq!(quirks.name(), None);
-//! ```
+//! The default is the safest behaviour. The others let a drill stand in for a library that it cannot run.
 
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Error, Result};
 
 /// A generation of the official libraries, as far as geo-replication goes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Generation {
     /// Before geo-replication: offsets are numbers.
@@ -65,8 +53,7 @@ impl FromStr for Generation {
 }
 
 /// One library's behaviour. Start from a [`Generation`] or from [`Quirks::named`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Quirks {
     /// Asks for the geo-replication capability on send and receive links.
@@ -94,8 +81,7 @@ pub struct Quirks {
 }
 
 /// What goes in a checkpoint's `offset`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WriteOffset {
     /// The event's offset.
@@ -109,8 +95,7 @@ pub enum WriteOffset {
 }
 
 /// How a checkpoint's `offset` is read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ReadOffset {
     /// Any text is passed on.
@@ -126,8 +111,7 @@ pub enum ReadOffset {
 }
 
 /// Which part of a checkpoint a restart uses.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Resume {
     /// The offset, else the sequence number.
@@ -141,8 +125,7 @@ pub enum Resume {
 }
 
 /// Which part of the last event a rebuilt link uses.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reconnect {
     /// The offset.
@@ -154,8 +137,7 @@ pub enum Reconnect {
 }
 
 /// What follows when the service refuses an offset as being from before a promotion.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnInvalidOffset {
     /// An error. A processor opens the partition again each cycle, with the same result.

@@ -32,17 +32,15 @@ pub enum StartError {
     Unavailable(String),
 }
 
-impl From<Refusal> for StartError {
-    fn from(refusal: Refusal) -> Self {
+impl StartError {
+    fn from_refusal(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Internal(_) | Refusal::DiskFull(_) => Self::Unavailable(refusal.to_string()),
             _ => Self::Invalid(refusal.to_string()),
         }
     }
-}
 
-impl From<std::io::Error> for StartError {
-    fn from(error: std::io::Error) -> Self {
+    fn from_io(error: std::io::Error) -> Self {
         Self::Unavailable(format!("the emulator could not be started: {error}"))
     }
 }
@@ -109,6 +107,7 @@ impl Emulator {
     }
 
     /// Whether its data goes when it stops.
+    #[doc(hidden)]
     pub fn is_temporary(&self) -> bool {
         self.started.temporary
     }
@@ -135,10 +134,10 @@ impl Builder {
                     drop(runtime);
                     server.fronts.get().inspect(|fronts| fronts.broker.close());
                 }
-                Err(error) => drop(report.send(Err(error.into()))),
+                Err(error) => drop(report.send(Err(StartError::from_io(error)))),
             }
-        })?;
-        let stopper = Stopper { stop, thread: Some(thread) };
+        });
+        let stopper = Stopper { stop, thread: Some(thread.map_err(StartError::from_io)?) };
         let started: Started = started
             .await
             .map_err(|_| StartError::Unavailable("the emulator stopped while starting".into()))??;
@@ -163,9 +162,11 @@ impl Builder {
             .endpoints(&self.settings.keys)
             .ok_or_else(|| StartError::Invalid("the AMQP and HTTP ports cannot both be off".into()))?;
         for (socket, door) in sockets.open {
-            server.tasks.spawn(server.clone().accept(tokio::net::TcpListener::from_std(socket)?, door));
+            let socket = tokio::net::TcpListener::from_std(socket).map_err(StartError::from_io)?;
+            server.tasks.spawn(server.clone().accept(socket, door));
         }
-        let broker = Broker::open(self.settings.clone(), &self.setups(), &mut warnings)?;
+        let broker = Broker::open(self.settings.clone(), &self.setups(), &mut warnings)
+            .map_err(StartError::from_refusal)?;
         let data = broker.data_path().into();
         let tls = own_tls.map_or_else(|| Tls::generated(&self.tls, broker.data_path()), Ok);
         let tls = tls.map_err(StartError::Unavailable)?;

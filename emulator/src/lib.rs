@@ -11,6 +11,8 @@
 //! # Ok(()) }
 //! ```
 
+#![warn(unnameable_types)]
+
 mod admin;
 mod amqp;
 mod api;
@@ -35,9 +37,22 @@ mod testing;
 mod timeline;
 
 pub use admin::{Admin, AdminError};
-pub use api::*;
+pub use api::{
+    AccountChange, AccountStatus, AliasInfo, Attachment, Backlog, Effect, Endpoints, EventRange, Failover,
+    Fault, FaultError, FaultStatus, GeoSetup, GeoState, GeoStatus, Health, HubChange, HubInfo, JournalEntry,
+    JournalEvent, JournalPage, Limits, NamespaceInfo, NewAccount, NewHub, NewRegion, Operation, OwnerChange,
+    PartitionInfo, PartitionSegments, Policy, Problem, Promotion, ReaderInfo, Refused, RegionStatus,
+    RemoteChunkInfo, RemoteRequests, RemoteShare, RemovalCause, ReplicationChange, ReplicationMode, Role,
+    SegmentInfo, Sku, StoredCheckpoint, Subject, TierLimits, TierStatus,
+};
 pub use config::{Builder, ConfigError, Listener, Port};
 pub use emulator::{Emulator, StartError};
 pub use model::hash::PartitionHash;
 pub use model::keys::{Auth, Key, Right};
-pub use timeline::{Severity, Timeline};
+
+/// For hubsim's own crates, which pin this one's version. It promises nothing.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::api::parse_size;
+    pub use crate::timeline::{Severity, Timeline};
+}

@@ -2,7 +2,8 @@
 
 use tempfile::NamedTempFile;
 
-use crate::{Drill, DrillOptions, Profile};
+use crate::profile::Profile;
+use crate::{Drill, DrillOptions};
 
 /// What takes an input and says whether it was well formed, and what gives some that are, to start from.
 type Parser = (fn(&[u8]) -> bool, fn() -> Vec<Vec<u8>>);

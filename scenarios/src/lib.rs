@@ -1,4 +1,9 @@
-//! Drills, profiles and the checkpoint doctor: what hubsim does to an application, and its verdicts.
+//! Drills for Azure Event Hubs applications: a schedule of failovers and faults, and a verdict on what was lost,
+//! skipped or repeated. Start at [`Drill`].
+//!
+//! Profiles and the checkpoint doctor are here too, and are used through the `hubsim` command.
+
+#![warn(unnameable_types)]
 
 mod application;
 mod checker;
@@ -11,21 +16,29 @@ mod profile;
 mod toml_file;
 
 pub use checker::{Anomaly, AnomalyKind, Bound, Counts, Evidence, Expectations, LagSample, Verdict};
-pub use doctor::{
-    CheckpointChange, CheckpointFinding, CheckpointInventory, CheckpointSelection, CheckpointStatus, Doctor,
-    DoctorError, Examination, Forecast, OtherBlob, RepairPlan, ResetTo, StoredCheckpoint, Upcoming,
-};
 pub use drill::{
-    Condition, ConsumerOutput, Drill, DrillConsumer, DrillError, DrillOptions, DrillReport, Matrix,
-    MatrixCell, MatrixRow, Rerun, Step, StepRecord,
-};
-pub use profile::{
-    Profile, ProfileComparison, ProfileError, ProfilePlan, ProfileProgress, ProfileReport, serve_profile_part,
+    Condition, ConsumerOutput, Drill, DrillConsumer, DrillError, DrillOptions, DrillReport, Rerun, Step,
+    StepRecord,
 };
 pub use toml_file::FileError;
+
+/// For hubsim's own crates, which pin this one's version. It promises nothing.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::doctor::{
+        CheckpointChange, CheckpointFinding, CheckpointInventory, CheckpointSelection, CheckpointStatus,
+        Doctor, DoctorError, Examination, Forecast, OtherBlob, RepairPlan, ResetTo, StoredCheckpoint,
+        Upcoming,
+    };
+    pub use crate::drill::{Matrix, MatrixCell, MatrixRow};
+    pub use crate::profile::{
+        Profile, ProfileComparison, ProfileError, ProfilePlan, ProfileProgress, ProfileReport,
+        serve_profile_part,
+    };
+}
 
 /// For benchmarks and the soak. It promises nothing.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::checker::{Attach, Cutter, Fact, Span, Track, check};
+    pub use crate::checker::{Attach, Checkpoint, Cutter, Fact, Findings, Span, Track, Trouble, check};
 }

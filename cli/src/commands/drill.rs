@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hubsim_scenarios::{Drill, DrillConsumer, DrillError, DrillOptions, Matrix};
+use hubsim_scenarios::unstable::Matrix;
+use hubsim_scenarios::{Drill, DrillConsumer, DrillError, DrillOptions};
 use serde::Serialize;
 use serde_json::json;
 

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use hubsim_scenarios::{Profile, ProfilePlan, ProfileProgress, ProfileReport, serve_profile_part};
+use hubsim_scenarios::unstable::{Profile, ProfilePlan, ProfileProgress, ProfileReport, serve_profile_part};
 use serde_json::json;
 
 use super::{Common, assignment};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use hubsim_emulator::unstable::parse_size;
 use hubsim_emulator::{
     AccountChange, AccountStatus, Builder, HubInfo, NewAccount, RemoteChunkInfo, TierLimits, TierStatus,
-    parse_size,
 };
 
 use super::Common;

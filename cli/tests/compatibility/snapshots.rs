@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use expect_test::expect_file;
-use hubsim_scenarios::ProfileReport;
+use hubsim_scenarios::unstable::ProfileReport;
 use serde_json::{Value, json};
 
 use crate::process::{Serving, hubsim, run};

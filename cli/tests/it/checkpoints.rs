@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hubsim_client::{BlobCondition, BlobStore, Consumer, EventPosition, Producer, ReadOptions, Route};
+use hubsim_client::unstable::BlobCondition;
+use hubsim_client::{BlobStore, Consumer, EventPosition, Producer, ReadOptions, Route};
 use serde_json::Value;
 
 use crate::process::*;
@@ -242,9 +243,10 @@ async fn a_checkpoint_that_moves_after_the_plan_is_not_overwritten() {
     clinic.send("a", 3).await;
     clinic.checkpoint("64", 1).await;
     let hubs = clinic.serving.connection_string().to_owned();
-    let doctor = hubsim_scenarios::Doctor::new(clinic.store.clone(), Default::default(), move |hub| {
-        hubsim_client::ClientOptions::new(&hubs, hub)
-    });
+    let doctor =
+        hubsim_scenarios::unstable::Doctor::new(clinic.store.clone(), Default::default(), move |hub| {
+            hubsim_client::ClientOptions::new(&hubs, hub)
+        });
     let plan = doctor.plan_migration().await.unwrap();
     clinic.checkpoint("128", 2).await;
     let refusal = doctor.apply(&plan, &clinic.serving.scratch.path().join("backup")).await.unwrap_err();

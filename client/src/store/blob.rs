@@ -84,6 +84,7 @@ impl BlobStore {
     }
 
     /// Every blob whose name starts with `prefix`, unparsed.
+    #[doc(hidden)]
     pub async fn list_blobs(&self, prefix: &str) -> Result<Vec<StoredBlob>> {
         let (mut blobs, mut marker) = (Vec::new(), String::new());
         loop {
@@ -106,6 +107,7 @@ impl BlobStore {
 
     /// Replaces a blob's metadata, making an empty blob if need be. Returns the new ETag, or `None` if
     /// the condition did not hold.
+    #[doc(hidden)]
     pub async fn write_blob(
         &self,
         name: &str,
@@ -129,6 +131,7 @@ impl BlobStore {
     }
 
     /// Deletes a blob. Returns false if it was not there, or if the condition did not hold.
+    #[doc(hidden)]
     pub async fn delete_blob(&self, name: &str, condition: BlobCondition<'_>) -> Result<bool> {
         let response = self.account.send(self.request(Method::DELETE, name, condition)).await?;
         Ok(self.outcome(response, "delete", name)?.is_some())

@@ -80,9 +80,12 @@ impl Checkpoint {
         Self { partition_id: partition_id.into(), ..Self::default() }
     }
 
-    /// The checkpoint that a [`Generation`](crate::Generation) writes for `event`.
-    pub fn at(partition_id: &str, event: &ReceivedEvent, generation: impl Into<Quirks>) -> Self {
-        let quirks = generation.into();
+    /// A checkpoint at `event`, with every kind of position that it has.
+    pub fn at(partition_id: &str, event: &ReceivedEvent) -> Self {
+        Self::written_with(Quirks::default(), partition_id, event)
+    }
+
+    pub(crate) fn written_with(quirks: Quirks, partition_id: &str, event: &ReceivedEvent) -> Self {
         let offset = match quirks.write_offset {
             WriteOffset::Offset => Some(event.offset()),
             WriteOffset::Omit => None,

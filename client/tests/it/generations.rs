@@ -1,13 +1,13 @@
 //! What each generation puts on the wire and in its checkpoints, and how it fares in a failover.
 
-use hubsim_client::quirks::Quirks;
+use hubsim_client::unstable::Quirks;
 use hubsim_client::*;
 use hubsim_emulator::{GeoSetup, NewHub, Promotion};
 
 use crate::support::*;
 
 async fn start(hub: &Hub, name: &str, store: &MemoryStore, initial: EventPosition) -> (Processor, Recorder) {
-    let options = hub.options().identifier(name).generation(Quirks::named(name).unwrap());
+    let options = hub.options().identifier(name).quirks(Quirks::named(name).unwrap());
     let builder = hub.processor(options).store(store.clone()).initial_position(initial);
     let recorder = Recorder::checkpointing();
     (builder.start(recorder.clone()).await.unwrap(), recorder)
@@ -218,7 +218,7 @@ async fn a_running_reader_skips_after_a_cut_only_if_it_reconnects_by_bare_sequen
         [("js-6", "new3"), ("segment", "new0"), ("global-offset", "new0"), ("resilient", "new0")]
     {
         let hub = Hub::replicated().await;
-        let options = hub.options().generation(Quirks::named(name).unwrap());
+        let options = hub.options().quirks(Quirks::named(name).unwrap());
         let consumer = Consumer::open(options, DEFAULT_CONSUMER_GROUP).await.unwrap();
         let mut events = consumer.read("0", EventPosition::earliest()).await.unwrap();
         hub.emulator.admin().pause_replication().await.unwrap();

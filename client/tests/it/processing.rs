@@ -222,7 +222,7 @@ impl OwnershipStore for Flaky {
 async fn store_errors_are_reported_at_their_level_and_the_processor_recovers() {
     let (hub, store, recorder) = (Hub::start(1).await, Flaky::default(), Recorder::checkpointing());
     hub.send(0, names("e", 0..2)).await;
-    let checkpoint = Checkpoint::at("0", &hub.stored(0).await[0], Generation::Resilient);
+    let checkpoint = Checkpoint::at("0", &hub.stored(0).await[0]);
     store.write_checkpoint(&hub.scope(), &checkpoint).await.unwrap();
     *store.failing.lock() = Some(Operation::ListOwnership);
     let _processor = hub.processor(hub.options()).store(store.clone()).start(recorder.clone()).await.unwrap();
@@ -255,7 +255,7 @@ async fn a_bad_checkpoint_holds_back_its_own_partition_until_it_is_mended() {
     let (hub, store, recorder) = (Hub::start(2).await, MemoryStore::new(), Recorder::default());
     hub.send(0, names("a", 0..2)).await;
     hub.send(1, names("b", 0..1)).await;
-    let mended = Checkpoint::at("0", &hub.stored(0).await[0], Generation::Resilient);
+    let mended = Checkpoint::at("0", &hub.stored(0).await[0]);
     store.write_checkpoint(&hub.scope(), &Checkpoint::new("0")).await.unwrap();
     let _processor = hub.processor(hub.options()).store(store.clone()).start(recorder.clone()).await.unwrap();
     recorder.wait_for("b0").await;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
+use hubsim_client::unstable::BlobCondition;
 use hubsim_client::*;
 
 pub async fn contract(store: &(impl CheckpointStore + OwnershipStore)) {

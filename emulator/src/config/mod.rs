@@ -153,6 +153,7 @@ impl Builder {
     }
 
     /// Gives every listener a free port, whatever was set so far.
+    #[doc(hidden)]
     pub fn free_ports(mut self) -> Self {
         self.ports.retain(|_, port| *port == Port::Off);
         self.standard_ports = false;

@@ -24,7 +24,7 @@ pub enum Severity {
 /// A drawing of one partition's segments, cuts, checkpoints and marks.
 ///
 /// ```
-/// use hubsim_emulator::{Severity, Timeline};
+/// use hubsim_emulator::unstable::{Severity, Timeline};
 ///
 /// let mut timeline = Timeline::new("partition 0");
 /// timeline.events(1, 0..=99).cut(1, 100..=109).events(2, 100..=107);

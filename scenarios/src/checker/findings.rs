@@ -125,13 +125,16 @@ pub struct LagSample {
     pub misleading: bool,
 }
 
+/// All that one check finds.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
+    /// How many events met each fate.
     pub counts: Counts,
     /// Of the lost events, those that no forced or alias failover cut.
     pub lost_beyond_cut: u64,
     /// The first few of each kind.
     pub anomalies: Vec<Anomaly>,
+    /// One for each partition at each moment that was sampled.
     pub lag: Vec<LagSample>,
     /// Partitions with events, to which no reader ever attached.
     pub unobserved: Vec<u32>,

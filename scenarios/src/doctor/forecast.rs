@@ -1,6 +1,6 @@
 //! What each library would do on starting from a checkpoint, worked out from how it is known to behave.
 
-use hubsim_client::quirks::{OnInvalidOffset, Quirks, ReadOffset, Resume};
+use hubsim_client::unstable::{OnInvalidOffset, Quirks, ReadOffset, Resume};
 use serde::Serialize;
 
 use super::diagnosis::{CheckpointStatus, Diagnosis};

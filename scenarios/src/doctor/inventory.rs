@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use hubsim_client::{Checkpoint, StoredBlob};
+use hubsim_client::Checkpoint;
+use hubsim_client::unstable::StoredBlob;
 use serde::Serialize;
 
 /// Which checkpoints to look at. What is `None` is not narrowed.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use hubsim_client::quirks::{OnInvalidOffset, Quirks};
+use hubsim_client::unstable::{OnInvalidOffset, Quirks};
 use hubsim_client::{
     ClientOptions, Consumer, Error, ErrorKind, EventPosition, Generation, PartitionProperties, ReadOptions,
     Result,
@@ -74,10 +74,10 @@ impl Hub {
         let mut plain = Quirks::from(Generation::GlobalOffset);
         (plain.management_capability, plain.on_invalid_offset) = (true, OnInvalidOffset::Fail);
         let options = options.identifier("hubsim-doctor");
-        let geo_aware = Consumer::open(options.clone().generation(plain), group).await?;
+        let geo_aware = Consumer::open(options.clone().quirks(plain), group).await?;
         let properties = geo_aware.hub_properties().await?;
         (plain.capability, plain.management_capability) = (false, false);
-        let old = Consumer::open(options.generation(plain), group).await?;
+        let old = Consumer::open(options.quirks(plain), group).await?;
         Ok(Self {
             partitions: properties.partition_ids,
             replicated: properties.geo_replication_factor > 1,

@@ -5,7 +5,8 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use hubsim_client::{BlobCondition, ErrorKind};
+use hubsim_client::ErrorKind;
+use hubsim_client::unstable::BlobCondition;
 use serde::{Deserialize, Serialize};
 
 use super::diagnosis::SafePlace;

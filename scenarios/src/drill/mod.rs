@@ -126,6 +126,7 @@ impl Drill {
     }
 
     /// The JSON schema of drill files.
+    #[doc(hidden)]
     pub fn json_schema() -> serde_json::Value {
         Plan::json_schema()
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use hubsim_client::Generation;
-use hubsim_client::quirks::Quirks;
+use hubsim_client::unstable::Quirks;
 use hubsim_emulator::Admin;
 
 use super::DrillError;

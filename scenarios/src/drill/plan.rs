@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hubsim_emulator::{Fault, GeoSetup, ReplicationChange};
+use hubsim_emulator::{Fault, GeoSetup, Promotion, ReplicationChange};
 use serde::Deserialize;
 use toml::Spanned;
 use utoipa::{PartialSchema, ToSchema};
@@ -111,6 +111,7 @@ pub enum Step {
     /// Sends this many events to every partition.
     Send(u32),
     /// Sends to some partitions only.
+    #[non_exhaustive]
     SendTo {
         /// Their indexes.
         partitions: Vec<u32>,
@@ -126,6 +127,7 @@ pub enum Step {
     /// Pauses, resumes or delays replication, or changes its mode.
     Replication(ReplicationChange),
     /// Promotes a secondary.
+    #[non_exhaustive]
     Failover {
         /// The region.
         to: String,
@@ -159,6 +161,18 @@ pub enum Step {
     Run(String),
     /// Fails the drill unless these counts hold now.
     Expect(Box<Expectations>),
+}
+
+impl Step {
+    /// Makes a [`Step::SendTo`].
+    pub fn send_to(partitions: impl IntoIterator<Item = u32>, events: u32) -> Self {
+        Self::SendTo { partitions: partitions.into_iter().collect(), events }
+    }
+
+    /// Makes a [`Step::Failover`].
+    pub fn failover(to: impl Into<String>, promotion: Promotion) -> Self {
+        Self::Failover { to: to.into(), forced: promotion == Promotion::Forced }
+    }
 }
 
 /// What a step can wait for. A partition whose reader is refused again and again is not waited for.

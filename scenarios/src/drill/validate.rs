@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hubsim_client::quirks::Quirks;
+use hubsim_client::unstable::Quirks;
 use hubsim_emulator::{Effect, GeoSetup, Operation};
 
 use super::plan::VERSION;

@@ -1,7 +1,8 @@
 //! The exact counts of every built-in drill for every generation, failures included.
 
 use futures_util::future::join_all;
-use hubsim_scenarios::{Counts, Drill, DrillConsumer, DrillOptions, DrillReport, Matrix};
+use hubsim_scenarios::unstable::Matrix;
+use hubsim_scenarios::{Counts, Drill, DrillConsumer, DrillOptions, DrillReport};
 
 use crate::support::{as_generation, outcome};
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hubsim_emulator::Emulator;
+use hubsim_emulator::{GeoSetup, Promotion};
 use hubsim_scenarios::{
     Bound, Condition, Drill, DrillConsumer, DrillError, DrillOptions, Expectations, Step, Verdict,
 };
@@ -73,6 +74,16 @@ async fn a_drill_can_be_written_in_rust_and_expect_anything() {
         outcome(&drill.expect(expected).run(&DrillOptions::default()).await.unwrap()),
         "pass: 9 stalled"
     );
+}
+
+#[tokio::test]
+async fn steps_made_in_rust_send_and_fail_over_as_they_say() {
+    let mut unreplicated = GeoSetup::new(["east", "west"]);
+    unreplicated.paused = true;
+    let steps =
+        [Step::send_to([0, 2], 4), Step::failover("west", Promotion::Forced), Step::Start("new".into())];
+    let drill = Drill::new("cut").partitions(3).geo(unreplicated).steps(steps);
+    assert_eq!(outcome(&drill.run(&DrillOptions::default()).await.unwrap()), "pass: 8 lost");
 }
 
 #[tokio::test]

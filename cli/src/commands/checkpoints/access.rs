@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use hubsim_client::{AccessToken, BlobStore, ClientOptions, ConnectionString, Error, ErrorKind};
-use hubsim_scenarios::{CheckpointSelection, Doctor};
+use hubsim_scenarios::unstable::{CheckpointSelection, Doctor};
 
 use crate::commands::Common;
 use crate::commands::target::impatient;

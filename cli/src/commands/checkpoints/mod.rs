@@ -6,7 +6,7 @@ mod show;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use hubsim_scenarios::{Doctor, DoctorError, RepairPlan, ResetTo, Upcoming};
+use hubsim_scenarios::unstable::{Doctor, DoctorError, RepairPlan, ResetTo, Upcoming};
 
 use super::Common;
 use crate::failure::Failure;

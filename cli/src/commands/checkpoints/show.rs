@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hubsim_scenarios::{CheckpointInventory, Examination, OtherBlob, RepairPlan, StoredCheckpoint};
+use hubsim_scenarios::unstable::{CheckpointInventory, Examination, OtherBlob, RepairPlan, StoredCheckpoint};
 
 use crate::output::{or_dash, table, word};
 

@@ -6,7 +6,7 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use hubsim_emulator::{Severity, Timeline};
+use hubsim_emulator::unstable::{Severity, Timeline};
 use serde::Serialize;
 
 use crate::checker::{Anomaly, AnomalyKind, Counts, Events, Evidence, Fact, LagSample, Track, Verdict};

@@ -265,7 +265,7 @@ impl Run<'_> {
             Launch::Command(command) => application(command)?,
             Launch::Service { start, .. } => application(&shell(start))?,
             Launch::Bundled(quirks) => {
-                let options = self.stage.client(&format!("{name}.{index}"))?.generation(*quirks);
+                let options = self.stage.client(&format!("{name}.{index}"))?.quirks(*quirks);
                 let (store, seed) =
                     (self.store.blobs.clone(), self.options.seed_in_force().wrapping_add(index as u64));
                 Process::Bundled(

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use hubsim_client::{BlobCondition, BlobStore, StoredBlob};
+use hubsim_client::BlobStore;
+use hubsim_client::unstable::{BlobCondition, StoredBlob};
 
 use super::observer::Observer;
 use crate::drill::{Drill, DrillError, DrillOptions};

@@ -67,7 +67,7 @@ impl fmt::Display for ProfileProgress<'_> {
 impl ProfilePlan {
     /// Does every run. Repeats go round the whole sweep, so that a slow spell of the machine falls on all cells.
     ///
-    /// `part` is a program, with its arguments, that calls [`serve_profile_part`](crate::serve_profile_part).
+    /// `part` is a program, with its arguments, that calls [`serve_profile_part`](super::serve_profile_part).
     /// Dropping the future ends every process that it started.
     pub async fn run(
         &self,

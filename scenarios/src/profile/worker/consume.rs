@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use hubsim_client::{
     BlobStore, Checkpoint, CheckpointStore, ConnectionString, Consumer, Event, EventPosition, Events,
-    Generation, ReadOptions, ReceivedEvent, StoreScope,
+    ReadOptions, ReceivedEvent, StoreScope,
 };
 use tokio::sync::watch;
 use tokio::task::{JoinSet, unconstrained};
@@ -118,7 +118,7 @@ impl Instance {
             if let Some((store, scope)) = &self.checkpoints
                 && checkpointed.elapsed() >= settings.checkpoint_interval
             {
-                store.write_checkpoint(scope, &Checkpoint::at(id, last, Generation::default())).await?;
+                store.write_checkpoint(scope, &Checkpoint::at(id, last)).await?;
                 checkpointed = Instant::now();
                 laps.end(Activity::Checkpointing);
             }

@@ -32,7 +32,7 @@ type Orders = mpsc::UnboundedReceiver<Order>;
 
 /// Acts as one part of a profile's run, on standard input and output, until the input closes.
 ///
-/// The command given to [`ProfilePlan::run`](crate::ProfilePlan::run) must call this, outside any runtime.
+/// The command given to [`ProfilePlan::run`](super::ProfilePlan::run) must call this, outside any runtime.
 pub fn serve_profile_part() -> io::Result<()> {
     let Some(job) = read()? else { return Ok(()) };
     serve(job).or_else(|failure| write(Err::<(), _>(failure.to_string())))
