@@ -1,6 +1,7 @@
 //! Sets of events, held as ranges, so that their size follows the number of gaps and not of events.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Included, Unbounded};
 
 /// One partition in one life of the hub. A life ends when the hub is recreated or an alias moves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,38 +55,61 @@ impl Span {
     }
 }
 
-type Key = (Track, u64, u64);
+/// The last number of each span of one segment, by its first.
+type Stretch = BTreeMap<u64, u64>;
 
-/// Spans that neither overlap nor touch: the last number of each, by its track, segment and first number.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Events(BTreeMap<Key, u64>);
+/// Spans that neither overlap nor touch, by their track and segment.
+///
+/// Events mostly come in order, so whatever concerns a segment's last span is done without a search. That keeps
+/// the time for an event the same however many gaps came before it.
+#[derive(Clone, Debug, Default)]
+pub struct Events(BTreeMap<(Track, u64), Stretch>);
 
-fn span_of((&(track, segment, first), &last): (&Key, &u64)) -> Span {
-    Span { track, segment, first, last }
+fn spans_of(
+    (&(track, segment), stretch): (&(Track, u64), &Stretch),
+) -> impl DoubleEndedIterator<Item = Span> {
+    stretch.iter().map(move |(&first, &last)| Span { track, segment, first, last })
+}
+
+/// Whole spans that overlap `span`, last first.
+fn touching(stretch: &Stretch, span: Span) -> impl Iterator<Item = Span> {
+    let is_at_the_end = stretch.last_key_value().is_none_or(|(first, _)| *first <= span.last);
+    let candidates = stretch.range((Unbounded, if is_at_the_end { Unbounded } else { Included(span.last) }));
+    let candidates = candidates.rev().map(move |(&first, &last)| Span { first, last, ..span });
+    candidates.take_while(move |old| old.last >= span.first)
 }
 
 impl Events {
     pub fn insert(&mut self, mut span: Span) {
+        let stretch = self.0.entry((span.track, span.segment)).or_default();
+        if let Some(mut end) = stretch.last_entry()
+            && (*end.key()..=end.get() + 1).contains(&span.first)
+        {
+            end.insert(span.last.max(*end.get()));
+            return;
+        }
         let widened = Span { first: span.first.saturating_sub(1), last: span.last + 1, ..span };
-        for old in self.touching(widened) {
-            self.0.remove(&(old.track, old.segment, old.first));
+        for old in Vec::from_iter(touching(stretch, widened)) {
+            stretch.remove(&old.first);
             (span.first, span.last) = (span.first.min(old.first), span.last.max(old.last));
         }
-        self.put(span);
+        stretch.insert(span.first, span.last);
     }
 
     pub fn remove(&mut self, span: Span) {
-        for old in self.touching(span) {
-            self.0.remove(&(old.track, old.segment, old.first));
-            for rest in [old.clip(0, span.first), old.clip(span.last + 1, u64::MAX)].into_iter().flatten() {
-                self.put(rest);
-            }
+        let Some(stretch) = self.0.get_mut(&(span.track, span.segment)) else { return };
+        for old in Vec::from_iter(touching(stretch, span)) {
+            stretch.remove(&old.first);
+            let rests = [old.clip(0, span.first), old.clip(span.last + 1, u64::MAX)].into_iter().flatten();
+            stretch.extend(rests.map(|rest| (rest.first, rest.last)));
         }
     }
 
     /// The parts of `span` that are in the set, in order.
     pub fn within(&self, span: Span) -> impl Iterator<Item = Span> + use<> {
-        self.touching(span).into_iter().rev().filter_map(move |old| old.clip(span.first, span.last + 1))
+        let stretch = self.0.get(&(span.track, span.segment));
+        let whole = stretch.map_or(Vec::new(), |stretch| touching(stretch, span).collect());
+        whole.into_iter().rev().filter_map(move |old| old.clip(span.first, span.last + 1))
     }
 
     pub fn contains(&self, track: Track, position: Position) -> bool {
@@ -112,25 +136,15 @@ impl Events {
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Span> {
-        self.0.iter().map(span_of)
+        self.0.iter().flat_map(spans_of)
     }
 
     pub fn on(&self, track: Track) -> impl DoubleEndedIterator<Item = Span> {
-        self.0.range((track, 0, 0)..=(track, u64::MAX, u64::MAX)).map(span_of)
+        self.0.range((track, 0)..=(track, u64::MAX)).flat_map(spans_of)
     }
 
     pub fn count(&self) -> u64 {
         self.spans().map(Span::count).sum()
-    }
-
-    fn put(&mut self, span: Span) {
-        self.0.insert((span.track, span.segment, span.first), span.last);
-    }
-
-    /// Whole spans that overlap `span`, last first.
-    fn touching(&self, span: Span) -> Vec<Span> {
-        let candidates = self.0.range((span.track, span.segment, 0)..=(span.track, span.segment, span.last));
-        candidates.rev().map(span_of).take_while(|old| old.last >= span.first).collect()
     }
 }
 
@@ -172,6 +186,8 @@ mod tests {
                 model = &model - &each([span]);
             }
             assert_eq!((each(events.spans()), events.count()), (model.clone(), model.len() as u64));
+            let neighbours = events.spans().zip(events.spans().skip(1));
+            neighbours.for_each(|(mut one, next)| assert!(!one.absorb(next), "{one:?} was left in two"));
         }
     }
 }

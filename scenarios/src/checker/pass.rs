@@ -130,13 +130,13 @@ impl<'a> Pass<'a> {
     /// `started` is where an instance began in the history. A link has none, since it never restarts.
     fn give(&mut self, stream: u64, started: Option<usize>, span: Span) {
         let openings = &self.tracks.entry(span.track).or_default().openings;
-        let fresh = self.given.outside(span);
         let stream = self.streams.entry((stream, span.track)).or_insert_with(|| Stream {
             furthest: span.start(),
             next_opening: started
                 .map_or(usize::MAX, |at| openings.partition_point(|(index, _)| *index < at) + 1),
         });
-        if span.start() < stream.furthest && !fresh.is_empty() {
+        let fresh = if span.start() < stream.furthest { self.given.outside(span) } else { Vec::new() };
+        if !fresh.is_empty() {
             let later = openings.get(stream.next_opening..).unwrap_or_default();
             match later.iter().position(|(_, opening)| opening.attach.first <= span.first) {
                 Some(restart) => {
@@ -150,17 +150,18 @@ impl<'a> Pass<'a> {
             }
         }
         // Going back over events that it has had is a restart, with or without a new link.
-        let went_back = self.given.contains(span.track, span.start());
+        let had: Vec<Span> = self.given.within(span).collect();
+        let went_back = had.first().is_some_and(|had| had.first == span.first);
         stream.furthest = if went_back { span.end() } else { stream.furthest.max(span.end()) };
 
-        for again in self.given.within(span).flat_map(|again| self.repeated.outside(again)) {
+        for again in had.iter().flat_map(|again| self.repeated.outside(*again)) {
             let mut recent = self.replays.iter_mut().rev();
             if !recent.any(|(replay, _)| replay.absorb(again)) && self.replays.len() < LISTED {
                 let link = openings.iter().rposition(|(_, opening)| opening.attach.first <= again.first);
                 self.replays.push((again, link));
             }
         }
-        self.given.within(span).for_each(|again| self.repeated.insert(again));
+        had.into_iter().for_each(|again| self.repeated.insert(again));
         self.given.insert(span);
     }
 
