@@ -180,11 +180,7 @@ async fn watch(plan: &ProfilePlan) -> Result<ProfileReport, Failure> {
             logged = Instant::now();
         }
     };
-    let stopped = crate::signals::stop_requested()?;
-    let outcome = tokio::select! {
-        report = plan.run(&part, show) => report.map_err(Failure::refused),
-        () = stopped => Err(Failure::refused("the profile was interrupted")),
-    };
+    let outcome = plan.run(&part, crate::signals::stop_requested()?, show).await.map_err(Failure::refused);
     if live {
         redraw("");
     }

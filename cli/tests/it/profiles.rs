@@ -176,6 +176,59 @@ async fn a_command_that_crashes_ends_the_run_with_its_last_words() {
     assert!(done.err.contains("processor mine ended early (exit status: 3)\n  | at in 100"), "{}", done.err);
 }
 
+/// Sweeps three cells with a command that reads in the first, and does `second` in the next.
+#[cfg(unix)]
+async fn sweep_until(second: &str, interrupt: bool) {
+    let directory = tempfile::tempdir().unwrap();
+    let profile = format!("patience = '5m'\n{FOR_A_COMMAND}\n[[sweep]]\n'processors.mine.batch' = [1, 2, 3]");
+    std::fs::write(directory.path().join("mine.toml"), profile).unwrap();
+    let flags = "--connection-string \"$EVENTHUB_CONNECTION_STRING\" --group $EVENTHUB_CONSUMER_GROUP";
+    let app = format!(
+        "mine=if [ $HUBSIM_BATCH = 2 ]; then {second}; fi; '{HUBSIM}' tail $EVENTHUB_NAME {flags} --from earliest"
+    );
+    let mut command = Command::from(crate::process::hubsim());
+    command.args(["profile", "run", "mine.toml", "--report", "out", "--app", &app]).current_dir(&directory);
+    let mut running =
+        command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    if interrupt {
+        while !directory.path().join("reached").exists() {
+            assert_eq!(running.try_wait().unwrap(), None);
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        let id = running.id().unwrap().to_string();
+        Command::new("sh").args(["-c", "kill -INT \"$0\"", &id]).status().await.unwrap();
+    }
+    let ended = running.wait_with_output().await.unwrap();
+
+    let read = |name: &str| std::fs::read_to_string(directory.path().join("out").join(name)).unwrap();
+    let report: Value = serde_json::from_str(&read("mine.json")).unwrap();
+    assert_eq!(
+        (ended.status.code(), &report["verdict"], &report["passed"]),
+        (Some(1), &json!("inconclusive"), &json!(false))
+    );
+    let runs = report["cells"].as_array().unwrap().iter().map(|cell| cell["runs"].as_array().unwrap().len());
+    assert_eq!(Vec::from_iter(runs), [1, 0, 0]);
+    assert_eq!(report["cells"][0]["runs"][0]["processors"][0]["events"], 200);
+    let cause = if interrupt { "the profile was interrupted" } else { "processor mine ended early" };
+    for text in
+        [report["unfinished"].to_string(), String::from_utf8(ended.stdout).unwrap(), read("mine.html")]
+    {
+        assert!(text.contains(&format!("1 of 3 runs finished: {cause}")), "{text}");
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_sweep_that_is_interrupted_reports_the_runs_that_finished() {
+    sweep_until("touch reached; exec sleep 300", true).await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_sweep_in_which_a_run_breaks_reports_the_runs_that_finished() {
+    sweep_until("exit 3", false).await;
+}
+
 #[tokio::test]
 async fn another_namespace_gets_nothing_without_leave_and_is_only_read_when_read_only() {
     let emulator =

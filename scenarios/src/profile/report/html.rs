@@ -12,10 +12,13 @@ pub(super) fn page(report: &ProfileReport) -> String {
     let (name, verdict) = (escaped(&report.profile), report.verdict.word());
     let repeats = report.cells.first().map_or(0, |cell| cell.runs.len());
     let method = if repeats > 1 {
-        format!(" Figures are medians of {repeats} runs, ± half their range.")
+        let at_most = if report.unfinished.is_some() { "up to " } else { "" };
+        format!(" Figures are medians of {at_most}{repeats} runs, ± half their range.")
     } else {
         String::new()
     };
+    let unfinished =
+        report.unfinished.as_ref().map_or(String::new(), |why| format!("<p>{}</p>", escaped(why)));
     let cells: String =
         report.cells.iter().enumerate().filter_map(|(index, each)| cell(each, index == 0)).collect();
     format!(
@@ -24,7 +27,7 @@ pub(super) fn page(report: &ProfileReport) -> String {
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{name}: {verdict}</title><style>{STYLE}</style></head>
 <body><h1>{name} <span class="verdict {verdict}">{verdict}</span></h1>
-<p>{}</p><p class="aside">{}.{method}</p>
+<p>{}</p>{unfinished}<p class="aside">{}.{method}</p>
 {}<div class="plots">{}</div>
 {cells}
 </body></html>

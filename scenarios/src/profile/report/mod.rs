@@ -38,6 +38,9 @@ pub struct ProfileReport {
     about: String,
     verdict: Verdict,
     passed: bool,
+    /// Why some runs are missing, if they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unfinished: Option<String>,
     hubsim: String,
     machine: String,
     /// Another namespace's host.
@@ -75,6 +78,7 @@ impl ProfileReport {
             about: plan.cells[0].spec.about.clone(),
             verdict: Verdict::Pass,
             passed: true,
+            unfinished: None,
             hubsim: format!("{}{build}", env!("CARGO_PKG_VERSION")),
             machine: format!(
                 "{} cores, {}, {}",
@@ -98,6 +102,15 @@ impl ProfileReport {
         self.verdict = self.verdict.max(run.verdict);
         self.passed = self.verdict == Verdict::Pass;
         self.cells[cell].runs.push(run);
+    }
+
+    pub(super) fn cut_short(self, why: String) -> Self {
+        Self {
+            verdict: self.verdict.max(Verdict::Inconclusive),
+            passed: false,
+            unfinished: Some(why),
+            ..self
+        }
     }
 
     /// Reads a report's JSON.

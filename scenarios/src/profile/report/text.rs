@@ -25,14 +25,9 @@ impl fmt::Display for ProfileReport {
             findings.iter().try_for_each(|(label, text)| writeln!(f, "{indent}{label:<12}{text}"))?;
             writeln!(f)?;
         }
-        write!(
-            f,
-            "{}\n{}: {}; {}",
-            tables::summary(self),
-            self.profile,
-            self.verdict.word(),
-            self.provenance()
-        )
+        writeln!(f, "{}", tables::summary(self))?;
+        self.unfinished.iter().try_for_each(|why| writeln!(f, "{why}"))?;
+        write!(f, "{}: {}; {}", self.profile, self.verdict.word(), self.provenance())
     }
 }
 

@@ -69,17 +69,30 @@ impl ProfilePlan {
     ///
     /// `part` is a program, with its arguments, that calls [`serve_profile_part`](super::serve_profile_part).
     /// Dropping the future ends every process that it started.
+    ///
+    /// If `stop` resolves or a run cannot be carried out, the report has the runs that had finished, and is no
+    /// pass. With none finished, that is an error.
     pub async fn run(
         &self,
         part: &[OsString],
+        stop: impl Future<Output = ()>,
         mut progress: impl FnMut(&ProfileProgress<'_>),
     ) -> Result<ProfileReport> {
-        let mut report = ProfileReport::new(self);
+        let (mut report, mut stop) = (ProfileReport::new(self), std::pin::pin!(stop));
         let runs = self.cells.len() * self.repeat() as usize;
         for (run, (index, cell)) in (1..=runs).zip(self.cells.iter().enumerate().cycle()) {
             let mut tell = |step: Step<'_>| progress(&ProfileProgress { run, runs, step });
-            let measured = session::measure(&cell.spec, &self.target, part, &mut tell).await?;
-            report.add(index, &cell.spec, measured);
+            let measured = tokio::select! {
+                measured = session::measure(&cell.spec, &self.target, part, &mut tell) => measured,
+                () = &mut stop => Err(ProfileError::from("the profile was interrupted")),
+            };
+            match measured {
+                Ok(measured) => report.add(index, &cell.spec, measured),
+                Err(why) if run == 1 => return Err(why),
+                Err(why) => {
+                    return Ok(report.cut_short(format!("{} of {runs} runs finished: {why}", run - 1)));
+                }
+            }
         }
         Ok(report)
     }
