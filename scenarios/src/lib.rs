@@ -12,6 +12,7 @@ mod drill;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod markup;
 mod profile;
 mod toml_file;
 

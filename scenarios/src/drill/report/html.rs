@@ -1,8 +1,9 @@
 //! One page that needs nothing beside it, and runs no script.
 
-use super::{DrillReport, escape};
+use super::DrillReport;
 use crate::checker::Verdict;
 use crate::drill::Matrix;
+use crate::markup::escape;
 
 fn page(title: &str, verdict: Verdict, body: &str) -> String {
     let title = escape(title);

@@ -1,8 +1,9 @@
 //! JUnit XML, for CI.
 
-use super::{DrillReport, escape};
+use super::DrillReport;
 use crate::checker::Verdict;
 use crate::drill::Matrix;
+use crate::markup::escape;
 
 struct Case {
     name: String,

@@ -202,9 +202,3 @@ pub fn timelines(
     };
     tracks.into_iter().map(draw).collect()
 }
-
-/// For HTML and XML, neither of which can hold most control characters.
-fn escape(text: &str) -> String {
-    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
-    text.replace(|c: char| c.is_control() && c != '\n' || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
-}

@@ -1,15 +1,16 @@
 //! A report as one page. Every name in it is the user's, so all text is escaped.
 
 use super::metrics::{METRICS, Spread, number};
-use super::plot::{Series, bars, columns, escaped, lines};
+use super::plot::{Series, bars, columns, lines};
 use super::results::{Moment, PERCENTILES, ReaderMoment, Run, rates};
 use super::tables::{self, Table};
 use super::{Cell, ProfileReport};
+use crate::markup::escape;
 
 const STYLE: &str = include_str!("page.css");
 
 pub(super) fn page(report: &ProfileReport) -> String {
-    let (name, verdict) = (escaped(&report.profile), report.verdict.word());
+    let (name, verdict) = (escape(&report.profile), report.verdict.word());
     let repeats = report.cells.first().map_or(0, |cell| cell.runs.len());
     let method = if repeats > 1 {
         let at_most = if report.unfinished.is_some() { "up to " } else { "" };
@@ -18,7 +19,7 @@ pub(super) fn page(report: &ProfileReport) -> String {
         String::new()
     };
     let unfinished =
-        report.unfinished.as_ref().map_or(String::new(), |why| format!("<p>{}</p>", escaped(why)));
+        report.unfinished.as_ref().map_or(String::new(), |why| format!("<p>{}</p>", escape(why)));
     let cells: String =
         report.cells.iter().enumerate().filter_map(|(index, each)| cell(each, index == 0)).collect();
     format!(
@@ -32,8 +33,8 @@ pub(super) fn page(report: &ProfileReport) -> String {
 {cells}
 </body></html>
 "#,
-        escaped(&report.about),
-        escaped(&report.provenance()),
+        escape(&report.about),
+        escape(&report.provenance()),
         table(&tables::summary(report)),
         sweep(report),
     )
@@ -44,7 +45,7 @@ fn table(table: &Table) -> String {
         let tag = if index == 0 { "th" } else { "td" };
         let cells = row.iter().enumerate().map(|(column, cell)| {
             let class = if table.is_numeric(column) { r#" class="number""# } else { "" };
-            format!("<{tag}{class}>{}</{tag}>", escaped(cell))
+            format!("<{tag}{class}>{}</{tag}>", escape(cell))
         });
         format!("<tr>{}</tr>", cells.collect::<String>())
     });
@@ -76,12 +77,12 @@ fn cell(cell: &Cell, first: bool) -> Option<String> {
     let run = cell.shown()?;
     let findings = tables::findings(run)
         .into_iter()
-        .map(|(label, text)| format!("<dt>{label}</dt><dd>{}</dd>", escaped(&text)));
+        .map(|(label, text)| format!("<dt>{label}</dt><dd>{}</dd>", escape(&text)));
     let verdict = run.verdict.word();
     Some(format!(
         r#"<details{}><summary>{} <span class="verdict {verdict}">{verdict}</span></summary><dl>{}</dl><div class="plots">{}</div>{}</details>"#,
         if first || !run.reasons.is_empty() { " open" } else { "" },
-        escaped(cell.label()),
+        escape(cell.label()),
         findings.collect::<String>(),
         plots(run),
         tables::details(run).map(|each| table(&each)).collect::<String>(),

@@ -1,6 +1,7 @@
 //! Line and bar charts, as SVG that takes its colours from the page.
 
 use super::metrics::number;
+use crate::markup::escape;
 
 const WIDTH: f64 = 520.0;
 const HEIGHT: f64 = 220.0;
@@ -10,10 +11,6 @@ const TOP: f64 = 10.0;
 const BOTTOM: f64 = HEIGHT - 26.0;
 /// As many as the style sheet has.
 const COLOURS: usize = 6;
-
-pub(super) fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
 
 pub(super) struct Series {
     pub name: String,
@@ -56,11 +53,11 @@ fn vertical_axis(most: f64) -> (String, impl Fn(f64) -> f64) {
 }
 
 fn under(x: f64, label: &str) -> String {
-    format!(r#"<text x="{x:.1}" y="{}" text-anchor="middle">{}</text>"#, BOTTOM + 17.0, escaped(label))
+    format!(r#"<text x="{x:.1}" y="{}" text-anchor="middle">{}</text>"#, BOTTOM + 17.0, escape(label))
 }
 
 fn figure(title: &str, drawing: &str, legend: &str) -> String {
-    let title = escaped(title);
+    let title = escape(title);
     format!(
         r#"<figure><figcaption>{title}</figcaption><svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{title}">{drawing}</svg><p class="legend">{legend}</p></figure>"#
     )
@@ -90,7 +87,7 @@ pub(super) fn lines(title: &str, mut series: Vec<Series>, labels: &[&str]) -> St
         let points = series.points.iter().take(1).chain(&series.points);
         let points: String = points.map(|point| format!("{:.1},{:.1} ", x(point.0), y(point.1))).collect();
         drawing += &format!(r#"<polyline class="{class}" points="{points}"/>"#);
-        legend += &format!(r#"<span><i class="{class}"></i>{}</span>"#, escaped(&series.name));
+        legend += &format!(r#"<span><i class="{class}"></i>{}</span>"#, escape(&series.name));
     }
     figure(title, &drawing, &legend)
 }
@@ -124,10 +121,10 @@ pub(super) fn bars(title: &str, rows: &[(String, f64, String)]) -> String {
         let width = 100.0 * value / most;
         format!(
             r#"<span>{}</span><span><i class="c0" style="width:{width:.1}%"></i></span><b>{}</b>"#,
-            escaped(label),
-            escaped(text)
+            escape(label),
+            escape(text)
         )
     };
     let rows: String = rows.iter().map(row).collect();
-    format!(r#"<figure><figcaption>{}</figcaption><div class="bars">{rows}</div></figure>"#, escaped(title))
+    format!(r#"<figure><figcaption>{}</figcaption><div class="bars">{rows}</div></figure>"#, escape(title))
 }
