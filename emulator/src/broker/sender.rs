@@ -13,7 +13,7 @@ use super::faults::Blow;
 use super::hubs::{Hub, HubHandle};
 use super::namespace::{Namespace, State};
 use super::partition::event_range;
-use super::signal::{Hangup, LinkSignal};
+use super::signal::{Hangup, Line, LinkSignal};
 use crate::api::{JournalEvent, Operation, Subject};
 use crate::model::kafka::producers::Placed;
 use crate::model::keys::Right;
@@ -274,7 +274,7 @@ impl Sender {
             self.placed = placed;
             // The first attempt may itself still be waiting for a secondary.
             return Ok(if commit == Commit::WhenResumed {
-                later(namespace.clone().resumed().map(Ok))
+                later(namespace.clone().resumed(self.signal.line.clone()))
             } else {
                 Receipt::Accepted
             });
@@ -317,11 +317,7 @@ impl Sender {
                 tokio::time::sleep_until(due).await;
             }
             if let Some((namespace, range, line)) = withheld {
-                namespace.clone().resumed().await;
-                // A forced failover also ends the wait, and may have cut the batch.
-                if line.hangup().is_some() {
-                    return Err(Refusal::Disconnected("The primary region changed.".into()));
-                }
+                namespace.clone().resumed(line).await?;
                 namespace.record(JournalEvent::Acknowledged(range));
             }
             Ok(())
@@ -381,11 +377,16 @@ impl Namespace {
     }
 
     /// Resolves once synchronous replication is no longer stalled.
-    async fn resumed(self: Arc<Self>) {
+    async fn resumed(self: Arc<Self>, line: Arc<Line>) -> Result<(), Refusal> {
         let mut changes = self.changes.subscribe();
         while !matches!(self.state.read().geo().commit(), Ok(Commit::After(_)))
             && changes.changed().await.is_ok()
         {}
+        // A forced failover also ends the wait, and may have cut the batch.
+        match line.hangup() {
+            Some(_) => Err(Refusal::Disconnected("The primary region changed.".into())),
+            None => Ok(()),
+        }
     }
 }
 

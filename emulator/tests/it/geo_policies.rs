@@ -6,6 +6,7 @@ use std::time::Duration;
 use hubsim_emulator::{Emulator, GeoSetup, GeoState, NewRegion, Promotion};
 
 use crate::geo_examples::*;
+use crate::links::{idempotent, numbered};
 use crate::wire::*;
 
 async fn set(emulator: &Emulator, name: &str, value: &str) {
@@ -185,6 +186,26 @@ async fn a_stalled_synchronous_send_is_refused_or_left_hanging() {
         run(1, 0..=1),
         "both acknowledged events survive"
     );
+}
+
+#[tokio::test]
+async fn a_hanging_resend_is_not_acknowledged_by_the_failover_that_cuts_it() {
+    let builder = Emulator::builder().hub("orders", 1).geo(GeoSetup::new(["east", "west"]).sync());
+    let emulator = builder.policy("sync-stall", "hang").start().await.unwrap();
+    // Whether the answer or the goodbye goes first is a race, so it is run several times.
+    for to in ["west", "east"].repeat(8) {
+        emulator.admin().pause_replication().await.unwrap();
+        let mut peers = [Peer::connect(&emulator).await, Peer::connect(&emulator).await];
+        for peer in &mut peers {
+            let handle = peer.attach(false, "orders/Partitions/0", &idempotent(Long(7), Short(0))).await;
+            peer.start_transfer(handle.unwrap(), BATCH, &numbered(0, 0..3)).await;
+            assert!(peer.round_trip().await.iter().all(|frame| frame.code != DISPOSITION));
+        }
+        assert_eq!(emulator.admin().failover(to, Promotion::Forced).await.unwrap().lost_events(), 3);
+        for peer in &mut peers {
+            assert_eq!(peer.outcome().await.unwrap_err().condition, "amqp:connection:forced");
+        }
+    }
 }
 
 #[tokio::test]
