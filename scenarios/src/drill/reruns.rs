@@ -22,7 +22,8 @@ impl Drill {
         let (mut kept, mut reruns) = (None::<DrillReport>, Vec::new());
         for seed in (0..count).map(|index| options.seed_in_force().wrapping_add(index)) {
             let report = self.rerun(format!("seed={seed}"), options.clone().seed(seed), &mut reruns).await?;
-            let interrupted = options.stopped().now_or_never().is_some();
+            // After a pass the next seed is begun, and is inconclusive: the rest must not pass unrun.
+            let interrupted = !report.passed && options.stopped().now_or_never().is_some();
             if kept.as_ref().is_none_or(|kept| kept.passed && !report.passed) {
                 kept = Some(report);
             }
