@@ -447,6 +447,7 @@ impl Namespace {
     }
 
     fn record_removal(&self, hub: &Hub, log: &Log, (from, until): (Boundary, Boundary), cause: RemovalCause) {
+        hub.partitions[log.key().index as usize].removed_until.store(until.sequence.0, Ordering::Relaxed);
         for (segment, held) in log.history().stretches(&until) {
             let removed = held.start.max(from.sequence)..held.end;
             if !removed.is_empty() {

@@ -27,6 +27,7 @@ mod reader;
 mod sender;
 mod setup;
 mod signal;
+mod tap;
 mod tiering;
 
 use std::collections::BTreeMap;

@@ -20,6 +20,8 @@ use crate::store::{Log, Protocol};
 pub struct Partition {
     key: PartitionKey,
     state: Mutex<PartitionState>,
+    /// Where the log begins, for readers to see without the lock.
+    pub removed_until: Arc<AtomicU64>,
 }
 
 pub struct PartitionState {
@@ -61,6 +63,7 @@ impl Partition {
         let key = log.key();
         Self {
             key,
+            removed_until: Arc::default(),
             state: Mutex::new(PartitionState {
                 log,
                 readers: Vec::new(),

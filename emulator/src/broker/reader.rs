@@ -4,30 +4,24 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::client::Client;
 use super::faults::Blow;
-use super::hubs::HubHandle;
-use super::journal::OpenRange;
-use super::meters::Flow;
 use super::namespace::Namespace;
-use super::partition::{ReaderSlot, event_range};
 use super::properties::PartitionProperties;
-use super::signal::LinkSignal;
-use super::tiering::RemoteWait;
-use crate::api::{Attachment, JournalEvent, Operation, Subject};
+use super::tap::{Admitted, Placing, Tap};
+use crate::api::{Operation, Subject};
 use crate::model::cursor::Cursor;
 use crate::model::keys::Right;
 use crate::model::names::printable;
 use crate::model::policy::{Capability, RefusalFrames};
-use crate::model::position::{PartitionKey, SequenceNumber, Stamp};
+use crate::model::position::{Segment, SequenceNumber, Stamp};
 use crate::model::readers::{Claim, OwnerLevel};
 use crate::model::refusal::{Refusal, listing};
 use crate::model::resume::{OffsetForm, Resolver, Start};
 use crate::model::time::Timestamp;
-use crate::store::{Log, Protocol, ReadPlace, Record, Records, StoreError};
+use crate::store::{Log, Protocol, Record, StoreError};
 
 /// How often a reader looks again while events exist that a delayed secondary has yet to copy.
 const REPLICATION_POLL: Duration = Duration::from_millis(20);
@@ -60,33 +54,19 @@ pub struct Event<'a> {
 }
 
 pub struct Reader {
-    id: u64,
-    namespace: Arc<Namespace>,
-    hub: HubHandle,
-    key: PartitionKey,
-    subject: Subject,
-    signal: Arc<LinkSignal>,
+    tap: Tap,
     form: OffsetForm,
     /// The offset base of each segment, which cannot change under an attached reader.
     offset_bases: Vec<u64>,
     tells_segment: bool,
     tracks_last: bool,
     last_enqueued: Option<PartitionProperties>,
-    /// Everything before this has been delivered or passed over.
-    next: SequenceNumber,
-    progress: Arc<AtomicU64>,
     not_before: Timestamp,
-    records: Records,
     /// The index and stamp of the next event, once the front record has been started.
     within: Option<(u32, Stamp)>,
-    place: Option<ReadPlace>,
-    remote: RemoteWait,
     /// Whether the log may have more, without a new wake-up.
     behind: bool,
     resume_at: Option<Instant>,
-    faults_seen: u64,
-    delivered: OpenRange,
-    outgoing: Arc<Flow>,
 }
 
 /// The number of the first event that `start` leads to.
@@ -158,11 +138,10 @@ impl Client {
         let start = resolver.resolve(&cursor);
         assumptions.extend(resolver.touched.iter().map(|policy| geo.policies.assumption(policy)));
         let start = start?;
-        let located = match locate(log, start) {
-            Err(StoreError::Fetching(_)) => None,
-            located => Some(located?),
+        let from = match locate(log, start) {
+            Err(StoreError::Fetching(_)) => Placing::Later(start),
+            located => Placing::At(located?),
         };
-        let (key, next) = (log.key(), located.unwrap_or(log.begin().sequence));
 
         let claim = Claim { identifier: subject.identifier.clone(), level: request.owner_level };
         claim.admit(
@@ -174,72 +153,32 @@ impl Client {
                 .collect::<Vec<_>>(),
         )?;
         partition.end_readers(|other| claim.displaces(&other.claim).filter(|_| other.is_in(group)));
-        let (id, signal, progress) =
-            (namespace.shared.next_id(), LinkSignal::new(&self.line), Arc::new(AtomicU64::new(next.0)));
-        self.bind(permit, &signal);
-        let library = self.greeting.library.clone();
-        partition.readers.push(ReaderSlot {
-            id,
-            protocol: Protocol::Amqp,
-            group: group.into(),
-            claim,
-            library: library.clone(),
-            signal: signal.clone(),
-            next: progress.clone(),
-        });
 
-        let subject =
-            Subject { hub: Some(hub.record.name.clone()), group: Some(group.into()), ..subject.clone() };
-        tracing::debug!(
-            reader = id,
-            ?subject,
-            "attached at sequence number {next}; the log ends at {}",
-            end.sequence
-        );
-        let attachment = Box::new(Attachment {
-            reader: id,
-            subject: subject.clone(),
-            incarnation: key.hub.0,
-            library,
-            key_name: self.key_name.clone(),
+        let admitted = Admitted {
+            protocol: Protocol::Amqp,
+            permit,
+            subject: Subject {
+                hub: Some(hub.record.name.clone()),
+                group: Some(group.into()),
+                ..subject.clone()
+            },
             owner_level: request.owner_level,
             capable,
-            segment: geo.segment().0,
-            first_sequence: next.0,
             assumptions: std::mem::take(assumptions),
-        });
-        let mut remote = RemoteWait::default();
-        match located {
-            Some(_) => namespace.record(JournalEvent::Attached(attachment)),
-            None => remote.unplaced = Some((start, attachment)),
-        }
+            from,
+        };
         let form = OffsetForm::for_link(geo, capable);
         Ok(Reader {
-            id,
-            namespace: namespace.clone(),
-            hub: HubHandle::of(hub),
-            key,
-            subject,
-            signal,
+            tap: Tap::open(self, namespace, hub, &mut partition, admitted),
             form,
-            offset_bases: (0..=geo.segment().0)
-                .map(|n| form.base(geo, crate::model::position::Segment(n)))
-                .collect(),
+            offset_bases: (0..=geo.segment().0).map(|n| form.base(geo, Segment(n))).collect(),
             tells_segment: geo.is_enabled(),
             tracks_last: request.tracks_last,
             last_enqueued: None,
-            next,
-            progress,
             not_before: if let Start::Time(time) = start { time } else { Timestamp(i64::MIN) },
-            records: Records::default(),
             within: None,
-            place: None,
-            remote,
             behind: true,
             resume_at: None,
-            faults_seen: namespace.faults.version(),
-            delivered: OpenRange::default(),
-            outgoing: hub.outgoing.clone(),
         })
     }
 }
@@ -247,7 +186,7 @@ impl Client {
 impl Reader {
     /// Why the link must be detached, if it must.
     pub fn ended(&self) -> Option<&Refusal> {
-        self.signal.ended()
+        self.tap.signal.ended()
     }
 
     /// When to call [`Self::deliver`] again even if nothing wakes the connection.
@@ -257,14 +196,14 @@ impl Reader {
 
     /// Says at debug level why this reader is getting nothing.
     pub fn explain(&self, why: &str) {
-        let Subject { hub, partition, group, .. } = &self.subject;
+        let Subject { hub, partition, group, .. } = &self.tap.subject;
         tracing::debug!(
-            reader = self.id,
+            reader = self.tap.id,
             hub = hub.as_deref(),
             partition,
             group = group.as_deref(),
             "waiting at sequence number {}: {why}",
-            self.next
+            self.tap.next
         );
     }
 
@@ -275,24 +214,22 @@ impl Reader {
             return false;
         }
         self.behind |= self.resume_at.take().is_some();
-        if self.records.front().is_none() {
-            self.behind |= self.signal.take_ready();
+        if self.tap.pass_removed() {
+            (self.within, self.behind) = (None, true);
+        }
+        if self.tap.records.front().is_none() {
+            self.behind |= self.tap.signal.take_ready();
             if self.behind
                 && let Err(refusal) = self.fetch()
             {
-                self.signal.end(self.namespace.refuse(
-                    Operation::Receive,
-                    &self.subject,
-                    refusal,
-                    Vec::new(),
-                ));
+                self.tap.fail(refusal);
             }
-            if self.records.front().is_none() || self.resume_at.is_some() || self.ended().is_some() {
+            if self.tap.records.front().is_none() || self.resume_at.is_some() || self.ended().is_some() {
                 return false;
             }
         }
 
-        self.resume_at = self.namespace.reads_resume_at();
+        self.resume_at = self.tap.namespace.reads_resume_at();
         if self.resume_at.is_some() {
             self.explain("the namespace has read all that its throughput units allow for now");
             return false;
@@ -300,14 +237,14 @@ impl Reader {
 
         let mut flow = ControlFlow::Continue(());
         while flow.is_continue()
-            && let Some(record) = self.records.front()
+            && let Some(record) = self.tap.records.front()
         {
             let header = record.header;
             let wanted = !header.control && header.first.enqueued >= self.not_before;
-            let skipped = self.next.0.saturating_sub(header.first.sequence.0) as usize;
+            let skipped = self.tap.next.0.saturating_sub(header.first.sequence.0) as usize;
             let start =
                 self.within.take().or_else(|| (0..).zip(record.stamps()).nth(skipped)).filter(|_| wanted);
-            self.next = header.end_sequence();
+            self.tap.next = header.end_sequence();
             if let Some((mut index, mut stamp)) = start {
                 let (first, segment, offset) = (stamp.sequence, stamp.segment, stamp.offset);
                 // A segment that is newer than the reader was opened by enabling, in the same region.
@@ -326,87 +263,54 @@ impl Reader {
                     stamp.offset.0 += record.step(index);
                     index += 1;
                 }
-                self.namespace.meter_read(stamp.offset.0 - offset.0, stamp.sequence.0 - first.0);
-                self.next = stamp.sequence;
-                let events = self.next.0 - first.0;
-                self.outgoing.count(events, record.bytes().len() as u64 * events / u64::from(header.count));
+                self.tap.namespace.meter_read(stamp.offset.0 - offset.0, stamp.sequence.0 - first.0);
+                self.tap.next = stamp.sequence;
+                let events = self.tap.next.0 - first.0;
+                let bytes = record.bytes().len() as u64 * events / u64::from(header.count);
                 self.within = (index < header.count).then_some((index, stamp));
-                self.namespace.journal.extend(&mut self.delivered, (segment, first..self.next), || {
-                    let range = event_range(&self.hub.name, self.key, segment, first..self.next);
-                    let group = self.subject.group.clone().unwrap_or_default();
-                    (self.namespace.now(), JournalEvent::Delivered { reader: self.id, group, range })
-                });
+                self.tap.note_delivered(segment, first, bytes);
             }
             if self.within.is_none() {
-                self.records.pop();
+                self.tap.records.pop();
             }
         }
-        self.progress.store(self.next.0, Ordering::Relaxed);
+        self.tap.show_progress();
         true
     }
 
     fn fetch(&mut self) -> Result<(), Refusal> {
         self.behind = false;
-        let namespace = &self.namespace;
+        let namespace = self.tap.namespace.clone();
         let state = namespace.state.read();
         // Both are set before a cut and under the same lock, so nothing beyond one is ever read.
-        if self.ended().is_some() || self.signal.line.hangup().is_some() || self.remote.is_waiting() {
+        if self.ended().is_some() || self.tap.signal.line.hangup().is_some() || self.tap.remote.is_waiting() {
             return Ok(());
         }
-        let partition = self.hub.get(&state)?.partitions[self.key.index as usize].lock();
+        let partition = self.tap.partition(&state)?.lock();
         let log = &partition.log;
         let end = namespace.visible_end(&state, log)?;
-        let read = self
-            .remote
-            .place(namespace, log, &mut self.next)
-            .and_then(|()| log.read(self.next, end.sequence, &mut self.place, &mut self.records));
-        if self.remote.defers(read, &self.signal)? {
+        if !self.tap.read(log, end.sequence)? {
             self.explain("its next events are being fetched from the remote tier");
             return Ok(());
         }
-        self.behind = self.records.front().is_some();
+        self.behind = self.tap.records.front().is_some();
         if self.behind {
             self.last_enqueued = self.tracks_last.then(|| namespace.properties(&state, log, &end, self.form));
         } else if end.sequence < log.end().sequence {
             self.resume_at = Some(Instant::now() + REPLICATION_POLL);
             self.explain("later events are not replicated yet, and the policy visibility is replicated-only");
         } else {
-            self.records.shrink();
+            self.tap.records.shrink();
             self.explain("it has had every event from its start position on");
         }
         drop(partition);
 
-        // A fault strikes an idle reader once, when it is added.
-        let unseen = std::mem::replace(&mut self.faults_seen, namespace.faults.version()) != self.faults_seen;
-        if self.behind || unseen {
-            match namespace.strike(Operation::Receive, &self.subject, &self.signal.line) {
-                None | Some(Blow::LoseAck) => {}
-                Some(Blow::Delay(by)) => self.resume_at = Some(Instant::now() + by),
-                Some(Blow::Refuse(why) | Blow::Detach(why)) => return Err(why),
-                Some(Blow::HungUp) => self.records.clear(),
-            }
+        match self.tap.strike(self.behind) {
+            None | Some(Blow::LoseAck) => {}
+            Some(Blow::Delay(by)) => self.resume_at = Some(Instant::now() + by),
+            Some(Blow::Refuse(why) | Blow::Detach(why)) => return Err(why),
+            Some(Blow::HungUp) => self.tap.records.clear(),
         }
         Ok(())
-    }
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        if let Ok(hub) = self.hub.get(&self.namespace.state.read()) {
-            hub.partitions[self.key.index as usize].lock().readers.retain(|reader| reader.id != self.id);
-        }
-        let reason = self.ended().map(Refusal::to_string);
-        if let Some(Refusal::Outranked(why)) = self.ended() {
-            tracing::warn!(
-                namespace = self.namespace.name(),
-                hub = self.hub.name,
-                partition = self.key.index,
-                "{why}"
-            );
-        }
-        if let Some((_, attachment)) = self.remote.unplaced.take() {
-            self.namespace.record(JournalEvent::Attached(attachment));
-        }
-        self.namespace.record(JournalEvent::Detached { reader: self.id, reason });
     }
 }

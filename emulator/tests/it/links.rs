@@ -54,6 +54,27 @@ async fn a_reader_gets_no_more_than_its_credit_and_a_drain_uses_up_the_rest() {
 }
 
 #[tokio::test]
+async fn a_reader_that_waits_for_credit_gets_nothing_that_is_removed_meanwhile() {
+    for purge in [true, false] {
+        let emulator = orders().await;
+        send(&emulator, 10).await.unwrap();
+        let mut peer = Peer::connect(&emulator).await;
+        let handle = peer.reader("orders", &Ask::default()).await.unwrap();
+        peer.grant(handle, 0, 1, false).await;
+        assert_eq!(peer.message().await.sequence(), 0);
+
+        if purge {
+            emulator.admin().purge_hub("orders").await.unwrap();
+        } else {
+            emulator.admin().advance_clock(Duration::from_secs(8 * 86_400)).await.unwrap();
+        }
+        send(&emulator, 2).await.unwrap();
+        let rest = peer.drain(handle).await.unwrap();
+        assert_eq!(Vec::from_iter(rest.iter().map(Message::sequence)), [10, 11]);
+    }
+}
+
+#[tokio::test]
 async fn a_large_event_is_split_to_the_readers_frame_size_and_waits_for_its_window() {
     let emulator = orders().await;
     let body: Vec<u8> = (0..200_000).map(|index| (index % 251) as u8).collect();

@@ -1,28 +1,23 @@
 //! Fetching. A run of fetches that follow on from each other counts as one reader, in the journal and elsewhere.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::{KafkaClient, TopicPartition};
-use crate::api::{Attachment, JournalEvent, Operation, Subject};
+use crate::api::{Operation, Subject};
 use crate::broker::client::Client;
 use crate::broker::faults::Blow;
-use crate::broker::hubs::HubHandle;
-use crate::broker::journal::OpenRange;
 use crate::broker::namespace::{Namespace, State};
-use crate::broker::partition::{ReaderSlot, event_range};
-use crate::broker::signal::LinkSignal;
-use crate::broker::tiering::{RemoteWait, across_tiers};
+use crate::broker::tap::{Admitted, Placing, Tap};
+use crate::broker::tiering::across_tiers;
 use crate::model::kafka::Denial;
 use crate::model::kafka::offsets::{check_leader_epoch, end_of_epoch};
 use crate::model::kafka::producers::Aborted;
 use crate::model::keys::Right;
-use crate::model::position::{PartitionKey, Segment, SequenceNumber};
-use crate::model::readers::Claim;
+use crate::model::position::{Segment, SequenceNumber};
 use crate::model::refusal::Refusal;
 use crate::model::time::Timestamp;
-use crate::store::{Log, Protocol, ReadPlace, Record, Records};
+use crate::store::{Log, Protocol, Record};
 
 /// A client leaves a partition out of its fetches while it has events of it in hand, so absence says little.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
@@ -63,19 +58,7 @@ pub enum Position {
 }
 
 pub(super) struct Fetcher {
-    id: u64,
-    namespace: Arc<Namespace>,
-    hub: HubHandle,
-    key: PartitionKey,
-    subject: Subject,
-    signal: Arc<LinkSignal>,
-    next: SequenceNumber,
-    progress: Arc<AtomicU64>,
-    records: Records,
-    place: Option<ReadPlace>,
-    remote: RemoteWait,
-    delivered: OpenRange,
-    faults_seen: u64,
+    tap: Tap,
     delayed_until: Option<Instant>,
     used_at: Instant,
 }
@@ -122,48 +105,17 @@ impl Fetcher {
         let mut partition = partition.lock();
         namespace.expire(hub, &mut partition.log)?;
         check_leader_epoch(partition.log.history(), wanted.leader_epoch)?;
-        let (key, next) = (partition.log.key(), check_offset(&partition.log, wanted.offset)?);
-        let (id, signal) = (namespace.shared.next_id(), LinkSignal::new(&client.line));
-        client.bind(permit, &signal);
-        let (progress, library) = (Arc::new(AtomicU64::new(next.0)), client.greeting.library.clone());
-        partition.readers.push(ReaderSlot {
-            id,
+        let admitted = Admitted {
             protocol: Protocol::Kafka,
-            group: subject.group.clone().unwrap_or_default(),
-            claim: Claim { identifier: subject.identifier.clone(), level: None },
-            library: library.clone(),
-            signal: signal.clone(),
-            next: progress.clone(),
-        });
-        namespace.record(JournalEvent::Attached(Box::new(Attachment {
-            reader: id,
-            subject: subject.clone(),
-            incarnation: key.hub.0,
-            library,
-            key_name: client.key_name.clone(),
+            permit,
+            subject,
             owner_level: None,
             capable: wanted.leader_epoch >= 0,
-            segment: state.geo().segment().0,
-            first_sequence: next.0,
             assumptions: Vec::new(),
-        })));
-        Ok(Self {
-            id,
-            namespace: namespace.clone(),
-            hub: HubHandle::of(hub),
-            key,
-            subject,
-            signal,
-            next,
-            progress,
-            records: Records::default(),
-            place: None,
-            remote: RemoteWait::default(),
-            delivered: OpenRange::default(),
-            faults_seen: namespace.faults.version(),
-            delayed_until: None,
-            used_at: Instant::now(),
-        })
+            from: Placing::At(check_offset(&partition.log, wanted.offset)?),
+        };
+        let tap = Tap::open(client, namespace, hub, &mut partition, admitted);
+        Ok(Self { tap, delayed_until: None, used_at: Instant::now() })
     }
 
     fn fetch(
@@ -172,15 +124,15 @@ impl Fetcher {
         take: &mut impl FnMut(Record<'_>, bool) -> bool,
     ) -> Result<Fetched, Denial> {
         self.used_at = Instant::now();
-        self.signal.take_ready();
-        let namespace = self.namespace.clone();
+        self.tap.signal.take_ready();
+        let namespace = self.tap.namespace.clone();
         let state = namespace.state.read();
         // Set before a cut and under the same lock, so nothing beyond one is ever read.
-        if self.signal.line.hangup().is_some() {
+        if self.tap.signal.line.hangup().is_some() {
             return Err(Refusal::Disconnected("The connection is ending.".into()).into());
         }
-        let hub = self.hub.get(&state)?;
-        let partition = &hub.partitions[self.key.index as usize];
+        let hub = self.tap.hub.get(&state)?;
+        let partition = &hub.partitions[self.tap.key.index as usize];
         let (mut fetched, until) = {
             let log = &partition.lock().log;
             check_leader_epoch(log.history(), wanted.leader_epoch)?;
@@ -196,93 +148,72 @@ impl Fetcher {
             };
             (fetched, if wanted.committed_only { stable } else { end })
         };
-        if self.remote.is_waiting() {
+        if self.tap.remote.is_waiting() {
             return Ok(fetched);
         }
-        if let Some(until) = self.suffer(self.next < until)? {
+        if let Some(until) = self.suffer(self.tap.next < until)? {
             return Ok(Fetched { resume_at: Some(until), ..fetched });
         }
 
-        let (from, mut until) = (self.next, until);
+        let (from, mut until) = (self.tap.next, until);
         if wanted.committed_only && from < until {
             // Known before anything is handed over, since a batch must never go without them.
             until = until.min(from.plus(ABORTS_AHEAD));
             let listed = partition.lock().log.aborted(from..until).map(|aborted| fetched.aborted = aborted);
-            if self.remote.defers(listed, &self.signal).map_err(Refusal::from)? {
+            if self.tap.remote.defers(listed, &self.tap.signal).map_err(Refusal::from)? {
                 return Ok(fetched);
             }
         }
-        while self.next < until {
+        while self.tap.next < until {
             if let Some(at) = namespace.reads_resume_at() {
                 (fetched.resume_at, fetched.throttled) = (Some(at), true);
                 break;
             }
-            if self.records.front().is_none() {
-                let read = partition.lock().log.read(self.next, until, &mut self.place, &mut self.records);
-                // What has been handed over goes, and the next fetch meets the error.
-                if let Err(error) = self.remote.defers(read, &self.signal)
-                    && self.next == from
-                {
-                    return Err(Refusal::from(error).into());
-                }
+            // What has been handed over goes, and the next fetch meets the error.
+            if self.tap.records.front().is_none()
+                && let Err(error) = self.tap.read(&partition.lock().log, until)
+                && self.tap.next == from
+            {
+                return Err(Refusal::from(error).into());
             }
-            let Some(record) = self.records.front() else { break };
+            let Some(record) = self.tap.records.front() else { break };
             let header = record.header;
             if header.first.sequence >= until || !take(record, hub.record.topic.keeps_create_time()) {
                 break;
             }
             // A batch goes whole, and the client passes over what lies before the offset that it asked for.
-            let (segment, numbers) =
-                (header.first.segment, self.next.max(header.first.sequence)..header.end_sequence());
-            self.next = numbers.end;
+            let (segment, first) = (header.first.segment, self.tap.next.max(header.first.sequence));
+            self.tap.next = header.end_sequence();
             if !header.control {
-                hub.outgoing.count(numbers.end.0 - numbers.start.0, record.bytes().len() as u64);
-                namespace.meter_read(record.bytes().len() as u64, header.events());
-                namespace.journal.extend(&mut self.delivered, (segment, numbers.clone()), || {
-                    let range = event_range(&self.hub.name, self.key, segment, numbers);
-                    let group = self.subject.group.clone().unwrap_or_default();
-                    (namespace.now(), JournalEvent::Delivered { reader: self.id, group, range })
-                });
+                let bytes = record.bytes().len() as u64;
+                namespace.meter_read(bytes, header.events());
+                self.tap.note_delivered(segment, first, bytes);
             }
-            self.records.pop();
+            self.tap.records.pop();
         }
-        if self.next >= until {
-            self.records.shrink();
+        if self.tap.next >= until {
+            self.tap.records.shrink();
         }
-        fetched.aborted.retain(|aborted| from < self.next && aborted.first < self.next);
-        self.progress.store(self.next.0, Ordering::Relaxed);
-        Ok(Fetched { next: self.next.0 as i64, ..fetched })
+        fetched.aborted.retain(|aborted| from < self.tap.next && aborted.first < self.tap.next);
+        self.tap.show_progress();
+        Ok(Fetched { next: self.tap.next.0 as i64, ..fetched })
     }
 
-    /// Lets a fault strike, and says until when it delays this reader. It strikes an idle one once.
+    /// Lets a fault strike, and says until when it delays this reader.
     fn suffer(&mut self, behind: bool) -> Result<Option<Instant>, Refusal> {
         if let Some(until) = self.delayed_until {
             self.delayed_until = Some(until).filter(|until| *until > Instant::now());
             return Ok(self.delayed_until);
         }
-        let unseen =
-            std::mem::replace(&mut self.faults_seen, self.namespace.faults.version()) != self.faults_seen;
-        if behind || unseen {
-            match self.namespace.strike(Operation::Receive, &self.subject, &self.signal.line) {
-                None | Some(Blow::LoseAck) => {}
-                Some(Blow::Delay(by)) => self.delayed_until = Some(Instant::now() + by),
-                Some(Blow::Refuse(why) | Blow::Detach(why)) => return Err(why),
-                Some(Blow::HungUp) => {
-                    return Err(Refusal::Disconnected("A fault ended the connection.".into()));
-                }
+        match self.tap.strike(behind) {
+            None | Some(Blow::LoseAck) => {}
+            Some(Blow::Delay(by)) => self.delayed_until = Some(Instant::now() + by),
+            Some(Blow::Refuse(why) | Blow::Detach(why)) => return Err(why),
+            Some(Blow::HungUp) => {
+                return Err(Refusal::Disconnected("A fault ended the connection.".into()));
             }
         }
         Ok(self.delayed_until)
-    }
-}
-
-impl Drop for Fetcher {
-    fn drop(&mut self) {
-        if let Ok(hub) = self.hub.get(&self.namespace.state.read()) {
-            hub.partitions[self.key.index as usize].lock().readers.retain(|reader| reader.id != self.id);
-        }
-        let reason = self.signal.ended().map(Refusal::to_string);
-        self.namespace.record(JournalEvent::Detached { reader: self.id, reason });
     }
 }
 
@@ -296,8 +227,9 @@ impl KafkaClient {
         mut take: impl FnMut(Record<'_>, bool) -> bool,
     ) -> Result<Fetched, Denial> {
         let key = wanted.from.key();
-        let follows_on =
-            |fetcher: &Fetcher| fetcher.next.0 as i64 == wanted.offset && fetcher.signal.ended().is_none();
+        let follows_on = |fetcher: &Fetcher| {
+            fetcher.tap.next.0 as i64 == wanted.offset && fetcher.tap.signal.ended().is_none()
+        };
         let mut fetcher = match self.fetchers.remove(&key).filter(follows_on) {
             Some(fetcher) => fetcher,
             None => {
@@ -310,14 +242,7 @@ impl KafkaClient {
         let fetched = fetcher.fetch(wanted, &mut take);
         match &fetched {
             Ok(_) => drop(self.fetchers.insert(key, fetcher)),
-            Err(Denial::Refused(why)) if self.line().hangup().is_none() => {
-                fetcher.signal.end(fetcher.namespace.refuse(
-                    Operation::Receive,
-                    &fetcher.subject,
-                    why.clone(),
-                    Vec::new(),
-                ));
-            }
+            Err(Denial::Refused(why)) if self.line().hangup().is_none() => fetcher.tap.fail(why.clone()),
             Err(_) => {}
         }
         fetched
