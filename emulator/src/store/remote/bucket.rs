@@ -163,14 +163,14 @@ impl Bucket {
             self.store.put(&path, parts.iter().filter(|part| !part.is_empty()).cloned().collect()).await
         };
         in_time(2 * length, async {
-            match (put().await, &self.kind) {
-                (Err(object_store::Error::NotFound { .. }), Kind::Azure(container)) => {
-                    container.send(Method::PUT, "?restype=container", StatusCode::CONFLICT).await?;
-                    put().await?
-                }
-                (Err(error @ object_store::Error::NotFound { .. }), _) => return Err(unavailable(&error)),
-                (stored, _) => stored?,
-            };
+            let mut stored = put().await;
+            if let (Err(object_store::Error::NotFound { .. }), Kind::Azure(container)) = (&stored, &self.kind)
+            {
+                container.send(Method::PUT, "?restype=container", StatusCode::CONFLICT).await?;
+                stored = put().await;
+            }
+            // What a write does not find is its bucket, or a container that is still being deleted.
+            stored.map_err(|error| unavailable(&error))?;
             let mut expected = Expected(parts.iter().rev().cloned().collect());
             let read = self.store.get(&path).await?;
             let same = read.meta.size == length
@@ -201,9 +201,10 @@ impl Bucket {
             match self.download(&path, range.clone(), buffers).await {
                 Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
                 Ok(_) => Err(BucketError::Damaged(TOO_SHORT)),
-                // A range past the end fails like any other request.
-                Err(BucketError::Unavailable(_))
-                    if self.store.head(&path).await.is_ok_and(|object| object.size < range.end) =>
+                // A range past the end has no error of its own. A struggling account is spared the question.
+                Err(BucketError::Unavailable(why))
+                    if (matches!(self.kind, Kind::Directory(_)) || why.contains("416"))
+                        && self.store.head(&path).await.is_ok_and(|object| object.size < range.end) =>
                 {
                     Err(BucketError::Damaged(TOO_SHORT))
                 }
