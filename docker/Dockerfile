@@ -7,8 +7,6 @@ FROM rust:1-alpine AS build
 RUN apk add --no-cache musl-dev
 WORKDIR /src
 COPY . .
-# A slower build, for a smaller binary.
-ENV CARGO_PROFILE_RELEASE_LTO=fat CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1
 ARG TARGETARCH
 RUN --mount=type=cache,id=hubsim-registry-$TARGETARCH,target=/usr/local/cargo/registry \
     --mount=type=cache,id=hubsim-target-$TARGETARCH,target=/src/target \

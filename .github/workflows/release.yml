@@ -21,9 +21,6 @@ jobs:
           - { runner: windows-2022, target: x86_64-pc-windows-msvc, suffix: .exe }
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 45
-    env:
-      CARGO_PROFILE_RELEASE_LTO: fat
-      CARGO_PROFILE_RELEASE_CODEGEN_UNITS: "1"
     steps:
       - uses: actions/checkout@v4
       - if: runner.os == 'Linux'
