@@ -120,7 +120,7 @@ async fn a_stall_counts_against_every_event_that_was_due_during_it() {
 #[tokio::test]
 async fn a_generator_that_cannot_keep_up_says_so() {
     let profile = "duration = '500ms'\nround_trip = '0s'\nhubs.in.partitions = 4\n\
-        producers.devices = { devices = 20_000, rate = 5000, sizes = [1] }\nprocessors.reader = {}";
+        producers.devices = { devices = 20_000, rate = 250, sizes = [1] }\nprocessors.reader = {}";
     let done = run(profile, &["--set", "patience=1s"]).await;
     let run = done.run(0);
     assert_eq!(
