@@ -36,6 +36,19 @@ async fn assert_whole(serving: &Serving) {
     }
 }
 
+#[tokio::test]
+async fn a_kill_while_the_catalogue_writes_its_snapshot_loses_nothing() {
+    let data = TempDir::new().unwrap();
+    let start = || Serving::start(&["--hub", "h:1", "--data", data.path().to_str().unwrap()]);
+    let serving = start();
+    producer(&serving).await.send(body(0)).await.unwrap();
+    drop(serving);
+    std::fs::write(data.path().join("catalogue/snap.00000000FFFFFFFF.generating"), "torn").unwrap();
+    let serving = start();
+    assert_eq!(stored(&serving), 1);
+    assert_whole(&serving).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn every_acknowledged_event_survives_kill_9_under_load() {
     let (data, mut rng) = (TempDir::new().unwrap(), StdRng::seed_from_u64(9));

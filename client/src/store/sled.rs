@@ -60,12 +60,23 @@ fn require_our_format(directory: &Path) -> io::Result<()> {
     }
 }
 
+/// sled writes a snapshot as it opens. If it was killed in the middle, it would take that for a whole one, and
+/// call the database corrupt. The one before is still there.
+fn remove_torn_snapshots(directory: &Path) -> io::Result<()> {
+    let paths = std::fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths
+        .filter(|path| path.extension().is_some_and(|ending| ending == "generating"))
+        .try_for_each(std::fs::remove_file)
+}
+
 impl SledStore {
     /// Opens the directory, and makes it if need be.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self> {
         let directory = directory.as_ref();
         let cannot_open = |why: &dyn Display| failed(format!("cannot open {}: {why}", directory.display()));
-        require_our_format(directory).map_err(|why| cannot_open(&why))?;
+        require_our_format(directory)
+            .and_then(|()| remove_torn_snapshots(directory))
+            .map_err(|why| cannot_open(&why))?;
         let config = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES);
         config.open().map(Self).map_err(|error| cannot_open(&error))
     }

@@ -149,6 +149,8 @@ async fn sled_keeps_the_contract_and_its_records() {
     contract(&store).await;
     assert!(SledStore::open(directory.path()).unwrap_err().to_string().contains("cannot open"));
     drop(store);
+    // As a kill during the next start would leave.
+    std::fs::write(directory.path().join("snap.00000000FFFFFFFF.generating"), "torn").unwrap();
     // sled's own threads let go of the directory a moment after the last handle does.
     let reopened =
         crate::support::eventually("the directory is free", async || SledStore::open(directory.path()).ok())

@@ -1,7 +1,7 @@
 //! Everything that is not event bytes: records under text keys, changed atomically.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -46,6 +46,15 @@ pub struct Catalogue {
     durable: bool,
 }
 
+/// sled writes a snapshot as it opens. If it was killed in the middle, it would take that for a whole one, and
+/// call the database corrupt. The one before is still there.
+fn remove_torn_snapshots(directory: &Path) -> std::io::Result<()> {
+    let paths = std::fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths
+        .filter(|path| path.extension().is_some_and(|ending| ending == "generating"))
+        .try_for_each(std::fs::remove_file)
+}
+
 impl Catalogue {
     pub(super) fn open(path: PathBuf, durable: bool) -> Result<Self, StoreError> {
         // It holds the keys of the remote tier's accounts.
@@ -56,6 +65,7 @@ impl Catalogue {
     }
 
     fn open_db(&self) -> sled::Result<sled::Db> {
+        remove_torn_snapshots(&self.path)?;
         let started = Instant::now();
         loop {
             let config =
