@@ -63,7 +63,7 @@ fn parse() -> Cli {
 fn run(cli: Cli) -> Result<(), Failure> {
     let command = cli.command.unwrap_or(Command::Serve(Box::new(cli.serve)));
     if matches!(command, Command::Serve(_)) {
-        allocator::use_one_heap();
+        allocator::tune_for_serving();
     }
     start_logging(cli.common.log.as_deref().unwrap_or(command.default_log_level()))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
