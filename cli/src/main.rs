@@ -2,7 +2,6 @@
 //!
 //! Results go to standard output, and logs and progress to standard error.
 
-mod allocator;
 mod commands;
 mod failure;
 mod output;
@@ -62,9 +61,6 @@ fn parse() -> Cli {
 
 fn run(cli: Cli) -> Result<(), Failure> {
     let command = cli.command.unwrap_or(Command::Serve(Box::new(cli.serve)));
-    if matches!(command, Command::Serve(_)) {
-        allocator::tune_for_serving();
-    }
     start_logging(cli.common.log.as_deref().unwrap_or(command.default_log_level()))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command.run(&cli.common));

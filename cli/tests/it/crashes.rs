@@ -36,19 +36,6 @@ async fn assert_whole(serving: &Serving) {
     }
 }
 
-#[tokio::test]
-async fn a_kill_while_the_catalogue_writes_its_snapshot_loses_nothing() {
-    let data = TempDir::new().unwrap();
-    let start = || Serving::start(&["--hub", "h:1", "--data", data.path().to_str().unwrap()]);
-    let serving = start();
-    producer(&serving).await.send(body(0)).await.unwrap();
-    drop(serving);
-    std::fs::write(data.path().join("catalogue/snap.00000000FFFFFFFF.generating"), "torn").unwrap();
-    let serving = start();
-    assert_eq!(stored(&serving), 1);
-    assert_whole(&serving).await;
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn every_acknowledged_event_survives_kill_9_under_load() {
     let (data, mut rng) = (TempDir::new().unwrap(), StdRng::seed_from_u64(9));
@@ -125,6 +112,17 @@ async fn kill_9_leaves_a_failover_wholly_undone_or_wholly_done() {
         assert!(status.partitions.iter().all(|partition| partition.segments.len() == segments), "{status:?}");
         assert!(hub.partitions.iter().all(|partition| partition.events == events), "{hub:?}");
     }
+}
+
+#[test]
+fn a_lost_catalogue_stops_the_start_and_is_not_made_anew() {
+    let data = TempDir::new().unwrap();
+    let flags = ["--hub", "h:1", "--data", data.path().to_str().unwrap()];
+    Serving::start(&flags).says("send h kept");
+    let records = data.path().join("catalogue/records.redb");
+    std::fs::remove_file(&records).unwrap();
+    let ran = run(hubsim().args(flags).args(["--ports", "auto"]));
+    assert!(ran.status != 0 && ran.err.contains("it is missing") && !records.exists(), "{ran:?}");
 }
 
 /// A limit on file size stands in for the disk: a write gets partway and then fails, just as there.

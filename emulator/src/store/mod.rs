@@ -1,4 +1,4 @@
-//! What is kept on disk: a sled catalogue, and each partition's events in append-only chunk files.
+//! What is kept on disk: a catalogue, and each partition's events in append-only chunk files.
 //!
 //! A step that touches both is recorded in the catalogue first, and recovery finishes it.
 
@@ -68,7 +68,7 @@ impl Store {
     pub fn open(options: &Options) -> Result<Arc<Self>, StoreError> {
         let directory = Directory::open(options.directory.as_deref())?;
         let catalogue_path = directory.path().join("catalogue");
-        if !catalogue_path.exists() && directory.path().join("chunks").exists() {
+        if !Catalogue::exists_in(&catalogue_path) && directory.path().join("chunks").exists() {
             return Err(StoreError::Damaged { path: catalogue_path, position: 0, what: "it is missing" });
         }
         let store = Self {

@@ -67,6 +67,19 @@ async fn blobs_their_versions_and_their_leases_survive_a_restart() {
 }
 
 #[tokio::test]
+async fn overwriting_a_large_blob_does_not_fill_the_disk() {
+    let (emulator, content) = (start().await, "x".repeat(200_000));
+    for _ in 0..100 {
+        assert_eq!(
+            blob(&emulator, &format!("PUT /devstoreaccount1/c01/a\n{PUT}"), &content).await.status,
+            201
+        );
+    }
+    let size = emulator.data_directory().join("catalogue/records.redb").metadata().unwrap().len();
+    assert!(size < 5_000_000, "{size}");
+}
+
+#[tokio::test]
 async fn checkpoints_and_changes_of_owner_are_journalled_and_renewals_are_not() {
     let emulator = start().await;
     for owner in ["a", "a", "b", ""] {

@@ -12,29 +12,37 @@ use std::io::IoSlice;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 pub use read::{ReadPlace, Records};
 
 use super::chunk::{Chunk, ChunkMeta, chunk_path, index_path};
 use super::error::{At, StoreError};
 use super::files::write_at;
 use super::recovery::Recovery;
-use super::{Batch, Change, Header, RemoteChunk, Store, Synced};
+use super::{Batch, Change, Header, RemoteChunk, Store, Synced, unless_missing};
 use crate::model::position::{Boundary, Incarnation, PartitionKey, Segment, Stamp};
 use crate::model::producers::Producers;
 use crate::model::promotion::Cut;
 use crate::model::segments::SegmentHistory;
 use crate::model::time::Timestamp;
 
-/// What the catalogue holds for a partition.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What the catalogue holds for a partition, under two keys: retention moves `begin` all the time, and the
+/// history grows with every failover.
 struct PartitionRecord {
     begin: Boundary,
     history: SegmentHistory,
 }
 
 impl PartitionRecord {
+    fn load(store: &Store, key: PartitionKey) -> Result<Self, StoreError> {
+        let (begin, history) = (begin_key(key), history_key(key));
+        Ok(Self { begin: store.catalogue.require(&begin)?, history: store.catalogue.require(&history)? })
+    }
+
+    fn save(&self, key: PartitionKey, change: &mut Change) {
+        change.put(begin_key(key), &self.begin);
+        change.put(history_key(key), &self.history);
+    }
+
     fn after(&self, cut: &Cut) -> Self {
         let mut history = self.history.clone();
         history.open(cut.start);
@@ -46,8 +54,12 @@ pub(super) fn catalogue_prefixes(hub: Incarnation) -> [String; 2] {
     [format!("partition/{hub}/"), format!("chunk/{hub}/")]
 }
 
-fn partition_key(key: PartitionKey) -> String {
-    format!("partition/{}/{}", key.hub, key.index)
+fn begin_key(key: PartitionKey) -> String {
+    format!("partition/{}/{}/begin", key.hub, key.index)
+}
+
+fn history_key(key: PartitionKey) -> String {
+    format!("partition/{}/{}/history", key.hub, key.index)
 }
 
 fn chunks_prefix(key: PartitionKey) -> String {
@@ -80,21 +92,17 @@ pub struct Log {
 impl Log {
     /// Adds a new partition to `change`. Once that is committed, open it.
     pub fn plan_new(key: PartitionKey, segment: Segment, change: &mut Change) {
-        let record = PartitionRecord { begin: Boundary::default(), history: SegmentHistory::new(segment) };
-        change.put(partition_key(key), &record);
+        PartitionRecord { begin: Boundary::default(), history: SegmentHistory::new(segment) }
+            .save(key, change);
     }
 
     pub fn open(store: &Arc<Store>, key: PartitionKey) -> Result<Self, StoreError> {
-        let missing = || StoreError::Catalogue {
-            path: store.path().into(),
-            what: format!("record {} is missing", partition_key(key)),
-        };
         let chunks = store.catalogue.scan::<ChunkMeta>(&chunks_prefix(key))?;
         let mut log = Self {
             store: store.clone(),
             key,
             directory: store.partition_path(key),
-            record: store.catalogue.get(&partition_key(key))?.ok_or_else(missing)?,
+            record: PartitionRecord::load(store, key)?,
             closed: chunks.into_iter().map(|(_, meta)| (meta.id, meta)).collect(),
             copies: Vec::new(),
             open: None,
@@ -164,8 +172,9 @@ impl Log {
             offset: end.offset,
             enqueued: end.last.map_or(now, |last| now.max(last.enqueued)),
         };
-        let has_room = |open: &OpenChunk| {
-            open.chunk.meta.bytes < self.store.remote.chunk_bytes() && open.chunk.meta.end == end
+        // The head is not counted, since with many producers it can be longer than a small chunk.
+        let has_room = |OpenChunk { chunk: Chunk { meta, .. }, .. }: &OpenChunk| {
+            meta.bytes - meta.records_from < self.store.remote.chunk_bytes() && meta.end == end
         };
         if !self.open.as_ref().is_some_and(has_room) {
             self.start_chunk()?;
@@ -187,9 +196,20 @@ impl Log {
         Ok((header, self.store.syncer.as_ref().map(|syncer| syncer.request(file))))
     }
 
+    /// Under `fsync`, a ticket for everything that has been appended. A chunk is synced as it closes.
+    pub fn sync(&self) -> Result<Option<Synced>, StoreError> {
+        let Some((syncer, open)) = self.store.syncer.as_ref().zip(self.open.as_ref()) else {
+            return Ok(None);
+        };
+        Ok(Some(syncer.request(self.store.files.get(&open.path).at(&open.path)?)))
+    }
+
     fn start_chunk(&mut self) -> Result<(), StoreError> {
         self.write_index()?;
         std::fs::create_dir_all(&self.directory).at(&self.directory)?;
+        // An index outlives a chunk that the user has moved away, and must not describe the next of that id.
+        let stale = index_path(&self.directory, self.next_chunk);
+        unless_missing(std::fs::remove_file(&stale)).at(&stale)?;
         let path = chunk_path(&self.directory, self.next_chunk);
         let segment = self.history().current().segment;
         let chunk = Chunk::create(&path, self.next_chunk, self.end(), segment, self.producers().clone())?;
@@ -247,7 +267,7 @@ impl Log {
             return Ok(None);
         }
         let mut change = Change::default();
-        change.put(partition_key(self.key), &PartitionRecord { begin, history: self.history().clone() });
+        change.put(begin_key(self.key), &begin);
         self.store.catalogue.note(change)?;
         self.record.begin = begin;
         self.drop_expired_chunks()?;
@@ -270,7 +290,6 @@ impl Log {
             return Ok(());
         }
         let mut change = Change::default();
-        change.put(partition_key(self.key), &self.record);
         doomed.iter().for_each(|id| change.remove(self.chunk_key(*id)));
         self.store.catalogue.commit(change)?;
         for id in doomed {
@@ -282,7 +301,7 @@ impl Log {
 
     /// Adds a new segment, and the cut that comes with it, to `change`. Once that is committed, call [`Self::cut`].
     pub fn plan_cut(&self, cut: &Cut, change: &mut Change) {
-        change.put(partition_key(self.key), &self.record.after(cut));
+        self.record.after(cut).save(self.key, change);
         if !cut.start.lost().is_empty() {
             let reopened = self.closed.values().filter(|meta| meta.end.sequence >= cut.at.sequence);
             reopened.for_each(|meta| change.remove(self.chunk_key(meta.id)));
@@ -298,8 +317,9 @@ impl Log {
         self.finish_cut()
     }
 
-    /// Makes the files agree with the segment history. This is all that start-up has to do, too.
-    fn finish_cut(&mut self) -> Result<(), StoreError> {
+    /// Makes the files agree with the segment history. This is all that start-up has to do, too. Until it has
+    /// succeeded, [`Self::end`] is too low, and nothing may be worked out from it.
+    pub fn finish_cut(&mut self) -> Result<(), StoreError> {
         if !self.uncut {
             return Ok(());
         }

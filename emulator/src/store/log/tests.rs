@@ -24,11 +24,10 @@ fn copy_tree(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().flatten() {
         let target = to.join(entry.file_name());
-        // sled's own threads may remove a file meanwhile, as they could just before a crash.
         if entry.path().is_dir() {
             copy_tree(&entry.path(), &target)
         } else {
-            drop(fs::copy(entry.path(), target))
+            fs::copy(entry.path(), target).map(drop).unwrap()
         }
     }
 }
@@ -40,7 +39,7 @@ impl Rig {
             chunk_bytes,
             ..Options::default()
         })?;
-        if store.catalogue.get::<PartitionRecord>(&partition_key(KEY))?.is_none() {
+        if store.catalogue.get::<Boundary>(&begin_key(KEY))?.is_none() {
             let mut change = Change::default();
             Log::plan_new(KEY, Segment(0), &mut change);
             store.catalogue.commit(change)?;
@@ -300,6 +299,25 @@ fn after_a_clean_stop_even_the_last_record_is_never_taken_for_torn() {
     let error =
         rig.crash(|chunk| edit(chunk, |bytes| bytes.truncate(bytes.len() - 1))).err().unwrap().to_string();
     assert!(error.contains("was once longer"), "{error}");
+}
+
+#[test]
+fn the_index_of_a_chunk_that_was_moved_away_is_not_believed_of_the_next() {
+    let (rig, _) = three_records();
+    rig.log.write_index().unwrap();
+    let mut rig = rig.crash(|chunk| fs::remove_file(chunk).unwrap()).unwrap();
+    rig.append(&[vec![9; 5000]], 2, None);
+    assert_eq!(rig.crash(|_| {}).unwrap().read(SequenceNumber(0)).unwrap()[0].1, [9; 5000]);
+}
+
+#[test]
+fn many_producers_do_not_make_a_chunk_of_each_send() {
+    let mut rig = Rig::new(1024);
+    for id in 0..100 {
+        rig.append(&[vec![1]], 1, Some(ProducerStamp { id, epoch: 0, number: 0 }));
+    }
+    assert!(rig.log.closed.values().all(|meta| meta.start.events_until(&meta.end) > 5));
+    assert!(rig.log.closed.len() > 5);
 }
 
 #[test]
