@@ -1,6 +1,7 @@
 //! What one connection has said so far, and what is to become of the request in hand.
 
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use bytes::{BufMut, Bytes};
 
@@ -39,8 +40,8 @@ pub struct Connection {
     pub(super) login: Login,
     /// The `Endpoint` of the connection string that it logged in with.
     pub(super) endpoint: Option<Advertised>,
-    /// Which of a fetch's partitions was served first last time.
-    pub(super) fetch_turn: usize,
+    /// When its token runs out, unless it logs in again.
+    pub(super) expires: Option<Instant>,
     /// Of the request in hand.
     pub(super) version: i16,
     pub(super) outcome: Outcome,
@@ -49,7 +50,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(client: Client, arrival: Arrival) -> Self {
         let (broker, login) = (KafkaClient::new(client), Login::NotBegun);
-        Self { broker, arrival, login, endpoint: None, fetch_turn: 0, version: 0, outcome: Outcome::Answer }
+        Self { broker, arrival, login, endpoint: None, expires: None, version: 0, outcome: Outcome::Answer }
     }
 
     /// Logs and journals why a connection is being closed.

@@ -96,10 +96,8 @@ impl Connection {
         let mut throttled = Duration::ZERO;
         loop {
             (all.throttled, all.look_again) = (false, deadline);
-            // Each partition takes its turn at being first, so that none is starved by a full answer.
-            self.fetch_turn = (self.fetch_turn + 1) % shares.len().max(1);
-            let (later, first) = shares.split_at_mut(self.fetch_turn);
-            first.iter_mut().chain(later).for_each(|share| self.gather(share, &mut all));
+            // In the order asked. Clients rotate it themselves, and a second rotation here could undo theirs.
+            shares.iter_mut().for_each(|share| self.gather(share, &mut all));
             let now = Instant::now();
             if all.complete || all.bytes >= request.min_bytes.max(0) as usize || now >= deadline {
                 break;
@@ -227,10 +225,15 @@ impl Connection {
     }
 }
 
-/// Java's consumer throws on a fetch that has timed out, which a producer would retry.
+/// Consumers know fewer codes than producers: Java's takes a time-out or a policy violation for a bug.
 fn fetch_error(denial: &Denial) -> i16 {
     match denial {
-        Denial::Refused(Refusal::TimedOut(_)) => ResponseError::NotLeaderOrFollower.code(),
+        Denial::Refused(Refusal::TimedOut(_) | Refusal::OverQuota(_) | Refusal::TooManyReaders { .. }) => {
+            ResponseError::NotLeaderOrFollower.code()
+        }
+        Denial::Refused(Refusal::NotAllowed(_) | Refusal::Disabled(_)) => {
+            ResponseError::TopicAuthorizationFailed.code()
+        }
         denial => Role::Leader.code(denial),
     }
 }

@@ -1,5 +1,7 @@
 //! SASL: PLAIN with a connection string as the password, and OAUTHBEARER.
 
+use std::time::{Duration, Instant};
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
@@ -10,6 +12,8 @@ use super::text;
 use crate::api::Operation;
 use crate::model::refusal::Refusal;
 
+/// A connection closes this long before its token expires, so that a request is not let in and then refused.
+const EXPIRY_MARGIN: Duration = Duration::from_millis(50);
 const PLAIN_USER: &str = "$ConnectionString";
 const MECHANISMS: [(&str, Mechanism); 2] = [("PLAIN", Mechanism::Plain), ("OAUTHBEARER", Mechanism::Bearer)];
 
@@ -39,12 +43,16 @@ impl Connection {
     }
 
     pub(super) fn require_login(&self, key: ApiKey) -> Result<(), String> {
-        if self.is_logged_in()
-            || matches!(key, ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate)
-        {
-            return Ok(());
+        if matches!(key, ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate) {
+            Ok(())
+        } else if !self.is_logged_in() {
+            Err("the client has not logged in; set security.protocol to SASL_PLAINTEXT or SASL_SSL".into())
+        } else if self.expires.is_some_and(|at| at <= Instant::now()) {
+            // Closing makes a client that cannot log in twice on one connection come back with its new token.
+            Err("the client's token has expired".into())
+        } else {
+            Ok(())
         }
-        Err("the client has not logged in; set security.protocol to SASL_PLAINTEXT or SASL_SSL".into())
     }
 
     pub(super) fn sasl_handshake(&mut self, request: SaslHandshakeRequest) -> SaslHandshakeResponse {
@@ -91,7 +99,9 @@ impl Connection {
         }
         self.broker.check_tier()?;
         self.login = Login::Done;
-        Ok(self.broker.client.credentials_last().map_or(0, |left| left.as_millis().max(1) as i64))
+        let (now, left) = (Instant::now(), self.broker.client.credentials_last());
+        self.expires = left.and_then(|left| now.checked_add(left.saturating_sub(EXPIRY_MARGIN)));
+        Ok(left.map_or(0, |left| left.as_millis().max(1) as i64))
     }
 
     fn log_in_plainly(&mut self, message: &str) -> Result<(), Refusal> {

@@ -1,15 +1,16 @@
 //! What no well-behaved Kafka client sends, and what none lets a test control, in bytes made by hand.
 
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut};
-use hubsim_emulator::{Emulator, Promotion};
+use hubsim_emulator::{Auth, Emulator, Key, Promotion};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::rest::add_fault;
+use crate::rest::{add_fault, send_batch};
+use crate::wire::until;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const PRODUCE: i16 = 0;
@@ -241,4 +242,62 @@ async fn a_live_group_s_offset_can_be_deleted_unless_it_reads_that_topic() {
         let answer = peer.ask(OFFSET_DELETE, 0, &[&group, ONE_PARTITION].concat()).await.unwrap();
         assert!(answer.ends_with(&code.to_be_bytes()), "{answer:?}");
     }
+}
+
+/// For one byte from offset 0 of each of these partitions of `h`, without waiting.
+fn fetch_of(partitions: &[u8]) -> Vec<u8> {
+    let mut fetch = b"\xff\xff\xff\xff\0\0\0\0\0\0\0\x01\0\0\0\x01\0\0\0\0\x01\0\x01h".to_vec();
+    fetch.put_u32(partitions.len() as u32);
+    for partition in partitions {
+        fetch.put_u32((*partition).into());
+        fetch.put_bytes(0, 12);
+    }
+    fetch
+}
+
+#[tokio::test]
+async fn the_partition_that_is_asked_for_first_is_served_first() {
+    let emulator = Emulator::builder().hub("h", 2).start().await.unwrap();
+    for partition in 0..2 {
+        send_batch(&emulator, &format!("h/partitions/{partition}"), [format!("from {partition}")]).await;
+    }
+    let mut peer = Peer::of(&emulator).await;
+    for order in [[0, 1], [1, 0], [1, 0], [0, 1]] {
+        let answer = peer.ask(1, 4, &fetch_of(&order)).await.unwrap();
+        let has = |partition| String::from_utf8_lossy(&answer).contains(&format!("from {partition}"));
+        assert_eq!(order.map(has), [true, false], "{order:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_refused_fetch_gets_a_code_that_consumers_know() {
+    const NOT_LEADER: i16 = 6;
+    const NOT_AUTHORIZED: i16 = 29;
+    let emulator = start().await;
+    for (error, code) in [("timeout", NOT_LEADER), ("quota", NOT_LEADER), ("disabled", NOT_AUTHORIZED)] {
+        add_fault(&emulator, json!({"effect": "error", "error": error, "on": ["receive"], "count": 1})).await;
+        send_batch(&emulator, "h", ["x".into()]).await;
+        let answer = Peer::of(&emulator).await.ask(1, 4, &fetch_of(&[0])).await.unwrap();
+        assert_eq!((&answer[4 + ONE_PARTITION.len()..]).get_i16(), code, "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_connection_closes_when_its_token_expires() {
+    let emulator = Emulator::builder().hub("h", 1).auth(Auth::Strict).start().await.unwrap();
+    let mut lifetime = Duration::from_secs(2);
+    // A machine that is too busy to log in before the token expires tries with a longer one.
+    let mut peer = loop {
+        let mut peer = Peer::of(&emulator).await;
+        let token = Key::default().jwt("https://localhost", SystemTime::now() + lifetime);
+        let login = format!("n,,\x01auth=Bearer {token}\x01\x01");
+        peer.ask(17, 1, b"\0\x0bOAUTHBEARER").await.unwrap();
+        let answer = peer.ask(36, 0, &[&(login.len() as u32).to_be_bytes(), login.as_bytes()].concat()).await;
+        if answer.as_ref().unwrap().starts_with(&[0, 0]) {
+            break peer;
+        }
+        assert!(lifetime < PATIENCE, "{}", answer.unwrap().escape_ascii());
+        lifetime *= 2;
+    };
+    until(async || peer.ask(METADATA, 0, &[0; 4]).await.is_none()).await;
 }

@@ -1,4 +1,8 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use super::{Case, refuses, serve};
+use crate::process::Serving;
 
 /// Every request has this id, so an answer's error code can be told by what comes before it.
 const CORRELATION: &[u8] = b"ANSW";
@@ -90,4 +94,51 @@ fn kafka_over_a_limit_is_refused() {
     refuses(&serve(&[]), "kafka", cases);
     let login: Case = (int((512 << 10) + 1), b"over the limit of 524288");
     refuses(&serve(&["--auth", "strict"]), "kafka", [login]);
+}
+
+const POLICY_VIOLATION: [u8; 2] = [0, 44];
+
+/// Returns each answer, after its correlation id.
+fn conversation(server: &Serving) -> impl FnMut(Vec<u8>) -> Vec<u8> + use<> {
+    let mut socket = TcpStream::connect(server.ready["kafka"].as_str().unwrap()).unwrap();
+    move |request| {
+        let mut length = [0; 4];
+        socket.write_all(&request).and_then(|()| socket.read_exact(&mut length)).unwrap();
+        let mut answer = vec![0; u32::from_be_bytes(length) as usize];
+        socket.read_exact(&mut answer).unwrap();
+        answer.split_off(CORRELATION.len())
+    }
+}
+
+#[test]
+fn the_idlest_transactional_id_makes_room_and_open_transactions_do_not() {
+    const FORGOTTEN: [u8; 2] = [0, 49];
+    let server = serve(&[]);
+    let mut ask = conversation(&server);
+    let init = |id: usize| request(22, 0, &[&text(&id.to_string()), &int(900_000)]);
+    let mut producers: Vec<_> = (0..10_000).map(|id| ask(init(id)).split_off(6)).collect();
+    producers[0] = ask(init(0)).split_off(6);
+    producers.push(ask(init(10_000)).split_off(6));
+    for (id, producer) in producers.iter().enumerate() {
+        let begin =
+            request(24, 0, &[&text(&id.to_string()), producer, &int(1), &text("h"), &int(1), &int(0)]);
+        assert!(ask(begin).ends_with(if id == 1 { &FORGOTTEN } else { &[0, 0] }), "{id}");
+    }
+    assert_eq!(ask(init(10_001))[4..6], POLICY_VIOLATION);
+}
+
+#[test]
+fn groups_with_offsets_are_limited_and_a_deleted_topic_frees_its_own() {
+    let server = serve(&["--hub", "other:1"]);
+    let mut ask = conversation(&server);
+    let mut commit = |group: usize, topic: &str| {
+        let offset = [&int(1)[..], &text(topic), &int(1), &[0; 12], &text("")].concat();
+        let answer =
+            ask(request(8, 2, &[&text(&group.to_string()), &[0xFF; 4], &text(""), &[0; 8], &offset]));
+        *answer.last_chunk::<2>().unwrap()
+    };
+    assert!((0..10_000).all(|group| commit(group, "h") == [0, 0]));
+    assert_eq!(commit(10_000, "other"), POLICY_VIOLATION);
+    server.says("hub delete h");
+    assert_eq!(commit(10_000, "other"), [0, 0]);
 }

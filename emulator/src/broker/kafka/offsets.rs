@@ -60,19 +60,35 @@ pub fn checkpoint_of(hub: &str, group: &str, partition: u32, committed: &Committ
 }
 
 impl Offsets {
-    /// Drops the offsets of hubs that have been deleted.
     pub fn load(store: &Store, namespace: &str, hubs: &BTreeMap<String, Hub>) -> Result<Self, StoreError> {
         let mut offsets = Self { by_group: BTreeMap::new(), askers: LruCache::sparse(REMEMBERED_ASKERS) };
-        let mut stale = None::<Change>;
-        let alive: BTreeSet<_> = hubs.values().map(|hub| hub.record.incarnation).collect();
-        for (key, (group, place, committed)) in store.catalogue.scan::<Entry>(&prefix(namespace, KIND))? {
-            if alive.contains(&place.0) {
-                offsets.by_group.entry(group).or_default().insert(place, committed);
-            } else {
-                stale.get_or_insert_default().remove(key);
-            }
+        for (_, (group, place, committed)) in store.catalogue.scan::<Entry>(&prefix(namespace, KIND))? {
+            offsets.by_group.entry(group).or_default().insert(place, committed);
         }
-        stale.map_or(Ok(()), |stale| store.catalogue.commit(stale)).map(|()| offsets)
+        offsets.drop_deleted(store, namespace, hubs).map(|()| offsets)
+    }
+
+    /// Drops the offsets of hubs that have been deleted, and the groups that had no others.
+    fn drop_deleted(
+        &mut self,
+        store: &Store,
+        namespace: &str,
+        hubs: &BTreeMap<String, Hub>,
+    ) -> Result<(), StoreError> {
+        let alive: BTreeSet<_> = hubs.values().map(|hub| hub.record.incarnation).collect();
+        let mut change = Change::default();
+        for (group, held) in &self.by_group {
+            let stale = held.keys().filter(|(hub, _)| !alive.contains(hub));
+            stale.for_each(|place| change.remove(key(namespace, group, *place)));
+        }
+        store.catalogue.commit(change)?;
+        self.by_group.values_mut().for_each(|held| held.retain(|(hub, _), _| alive.contains(hub)));
+        self.by_group.retain(|_, held| !held.is_empty());
+        Ok(())
+    }
+
+    fn has_room_for(&self, group: &str) -> bool {
+        self.by_group.len() < MAX_GROUPS || self.by_group.contains_key(group)
     }
 
     fn get(&self, group: &str, place: Place) -> Option<&Committed> {
@@ -102,7 +118,10 @@ impl Namespace {
     ) -> Result<(), Denial> {
         let mut offsets = self.kafka.offsets.lock();
         for entry @ (group, place, _) in entries {
-            if offsets.by_group.len() >= MAX_GROUPS && !offsets.by_group.contains_key(group) {
+            if !offsets.has_room_for(group) {
+                offsets.drop_deleted(&self.shared.store, self.name(), &state.hubs).map_err(Refusal::from)?;
+            }
+            if !offsets.has_room_for(group) {
                 return Err(too_many_groups());
             }
             change.put(key(self.name(), group, *place), entry);

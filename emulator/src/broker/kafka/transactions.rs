@@ -20,7 +20,7 @@ use crate::model::time::Timestamp;
 use crate::store::{Batch, Change, Protocol, Store, StoreError, Synced};
 
 const KIND: &str = "transaction/";
-/// Past this many, the oldest id with no open transaction is forgotten.
+/// Past this many, the idlest id with no open transaction is forgotten.
 const MAX_TRANSACTORS: usize = 10_000;
 
 pub(super) struct Transactions {
@@ -83,8 +83,9 @@ impl Namespace {
         &self,
         all: &mut Transactions,
         id: &str,
-        transactor: Transactor,
+        mut transactor: Transactor,
     ) -> Result<(), Refusal> {
+        transactor.used_at = self.now();
         self.shared.store.catalogue.commit(self.plan_transactor(id, &transactor))?;
         all.put(id, transactor);
         Ok(())
@@ -97,7 +98,11 @@ impl Namespace {
         let idle = all.by_id.iter().filter(|(_, transactor)| transactor.open().is_none());
         let full =
             || Refusal::OverQuota(format!("a namespace has at most {MAX_TRANSACTORS} open transactions"));
-        let oldest = idle.min_by_key(|(_, transactor)| transactor.holder).ok_or_else(full)?.0.clone();
+        let oldest = idle
+            .min_by_key(|(_, transactor)| (transactor.used_at, transactor.holder))
+            .ok_or_else(full)?
+            .0
+            .clone();
         let mut change = Change::default();
         change.remove(prefix(self.name(), KIND) + &oldest);
         self.shared.store.catalogue.commit(change)?;

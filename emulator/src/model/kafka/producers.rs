@@ -11,7 +11,7 @@ use crate::model::time::Timestamp;
 
 /// A producer has at most this many batches in flight, so it never resends an older one.
 const REMEMBERED_BATCHES: usize = 5;
-/// Past this many, a partition forgets the producer that wrote longest ago.
+/// Past this many, a partition forgets the producer that wrote longest ago. One in a transaction is not counted.
 const MAX_PRODUCERS: usize = 1000;
 
 /// The part that a record plays in a transaction.
@@ -109,8 +109,9 @@ impl KafkaProducers {
                 }
             }
         }
-        if self.by_id.len() > MAX_PRODUCERS
-            && let Some((&idlest, _)) = self.by_id.iter().min_by_key(|(_, producer)| producer.last_wrote_at)
+        let forgettable = self.by_id.iter().filter(|(id, _)| !self.open.contains_key(id));
+        if self.by_id.len() > MAX_PRODUCERS + self.open.len()
+            && let Some((&idlest, _)) = forgettable.min_by_key(|(_, producer)| producer.last_wrote_at)
         {
             self.by_id.remove(&idlest);
         }
@@ -161,6 +162,17 @@ mod tests {
         assert_eq!(producers.check(stamp(2, 0), 2), Ok(None));
         assert_eq!(producers.check(stamp(2, 2), 2).unwrap_err().code(), "out-of-order");
         assert_eq!(producers.check(stamp(0, 2), 2).unwrap_err().code(), "producer-outranked");
+    }
+
+    #[test]
+    fn a_producer_in_a_transaction_is_never_forgotten() {
+        let mut producers = KafkaProducers::default();
+        producers.record(stamp(3, 0), 1, Some(TransactionStep::Write), at(0));
+        for id in 100..=100 + MAX_PRODUCERS as i64 {
+            producers.record(ProducerStamp { id, ..stamp(0, 0) }, 1, None, at(id as u64));
+        }
+        assert_eq!(producers.in_transaction(), [(7, 3)]);
+        assert!(!producers.knows(100) && producers.knows(101));
     }
 
     #[test]

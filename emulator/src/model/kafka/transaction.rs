@@ -43,6 +43,8 @@ pub struct Transactor {
     previous: Option<Holder>,
     timeout: Duration,
     pub progress: Progress,
+    /// When it was last stored. The id that has been idle for longest is the first to be forgotten.
+    pub used_at: Timestamp,
 }
 
 pub fn timeout(millis: i32) -> Result<Duration, Denial> {
@@ -52,7 +54,13 @@ pub fn timeout(millis: i32) -> Result<Duration, Denial> {
 
 impl Transactor {
     pub fn new(producer: i64, timeout: Duration) -> Self {
-        Self { holder: (producer, 0), previous: None, timeout, progress: Progress::Fresh }
+        Self {
+            holder: (producer, 0),
+            previous: None,
+            timeout,
+            progress: Progress::Fresh,
+            used_at: Timestamp(0),
+        }
     }
 
     pub fn open(&self) -> Option<&Open> {
