@@ -169,7 +169,7 @@ impl Builder {
             .map_err(StartError::from_refusal)?;
         let data = broker.data_path().into();
         let tls = own_tls.map_or_else(|| Tls::generated(&self.tls, broker.data_path()), Ok);
-        let tls = tls.map_err(StartError::Unavailable)?;
+        let tls = tls.inspect_err(|_| broker.close()).map_err(StartError::Unavailable)?;
         endpoints.ca_file = tls.ca_file().map(Into::into);
         let admin = http::router(broker.clone(), endpoints.clone(), self.allowed_hosts.clone());
         let _ = server.fronts.set(Fronts {

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
-use http_body_util::{BodyExt as _, Full, Limited};
+use http_body_util::{BodyExt as _, Full, LengthLimitError, Limited};
 use hyper::{HeaderMap, Method, StatusCode, Uri};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
@@ -204,8 +204,13 @@ impl Account {
             })?;
             let (head, body) = response.into_parts();
             let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await;
-            let body =
-                body.map_err(|error| Unanswered(self.unreachable(&*error), Some(Setback::PerhapsDone)))?;
+            let body = body.map_err(|error| {
+                if error.is::<LengthLimitError>() {
+                    let why = format!("the answer from {} is over {MAX_RESPONSE_BYTES} bytes", self.origin);
+                    return Error::new(ErrorKind::Store, why).into();
+                }
+                Unanswered(self.unreachable(&*error), Some(Setback::PerhapsDone))
+            })?;
             Ok(Response { status: head.status, headers: head.headers, body: body.to_bytes() })
         };
         let silent =

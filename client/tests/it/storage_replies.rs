@@ -159,3 +159,10 @@ fn development_storage_can_be_on_another_host() {
     let shown = format!("{:?}", BlobStore::new(text, "checkpoints").unwrap());
     assert!(shown.contains("http://azurite:10000/devstoreaccount1"), "{shown}");
 }
+
+#[tokio::test]
+async fn an_answer_over_the_limit_is_refused_by_name_and_not_asked_for_again() {
+    let script = Script::of(&[&format!("200 OK\r\n\r\n{}", " ".repeat((64 << 20) + 1)), WRITTEN]).await;
+    let error = script.blobs().list_checkpoints(&scope()).await.unwrap_err().to_string();
+    assert!(error.contains("is over 67108864 bytes") && script.asked().len() == 1, "{error}");
+}

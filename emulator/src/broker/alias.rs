@@ -132,6 +132,8 @@ impl Broker {
                 )));
             }
         }
+        let mirrored = directory.require(&primary)?.state.read().partitions().len();
+        self.shared.require_room_for(mirrored as u32)?;
         match &found {
             Some(namespace) if !namespace.hub_names().is_empty() => {
                 return Err(Refusal::Conflict(format!(

@@ -34,6 +34,8 @@ pub struct Client {
     pub(super) pass: Option<Arc<Mutex<Pass>>>,
     /// The namespace, and the key of the name that chose it.
     reached: Option<(Option<String>, Arc<Namespace>)>,
+    /// Where it has opened links. It must hear of a failover there, even once another key has led it elsewhere.
+    linked: Vec<Arc<Namespace>>,
 }
 
 impl Broker {
@@ -46,6 +48,7 @@ impl Broker {
             key_name: None,
             pass: self.issue_pass(),
             reached: None,
+            linked: Vec::new(),
         }
     }
 }
@@ -68,13 +71,26 @@ impl Client {
         match &self.reached {
             // It stays where it is when an alias moves, and does not fall back to the default after a delete.
             Some((before, reached)) if *before == name || name.is_none() => return reached.clone(),
-            Some((_, left)) => drop(left.callers.lock().remove(&self.id)),
-            None => {}
+            Some((_, left)) if !self.is_linked_to(left) => drop(left.callers.lock().remove(&self.id)),
+            _ => {}
         }
         let alias = name.clone().filter(|name| directory.aliases.contains_key(name));
         namespace.callers.lock().insert(self.id, Caller { line: self.line.clone(), alias });
         self.reached = Some((name, namespace.clone()));
         namespace
+    }
+
+    /// As [`Self::namespace`], for a link that is about to be opened there.
+    pub(super) fn namespace_for_link(&mut self) -> Arc<Namespace> {
+        let namespace = self.namespace();
+        if !self.is_linked_to(&namespace) {
+            self.linked.push(namespace.clone());
+        }
+        namespace
+    }
+
+    fn is_linked_to(&self, namespace: &Arc<Namespace>) -> bool {
+        self.linked.iter().any(|linked| Arc::ptr_eq(linked, namespace))
     }
 
     /// Logs and journals a refusal that a front made by itself, over something that it could not read.
@@ -85,7 +101,7 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        if let Some((_, namespace)) = &self.reached {
+        for namespace in self.reached.iter().map(|(_, namespace)| namespace).chain(&self.linked) {
             namespace.callers.lock().remove(&self.id);
         }
     }

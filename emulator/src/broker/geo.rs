@@ -56,6 +56,7 @@ impl Namespace {
         let mut state = self.state.write();
         state.require_existing()?;
         let (now, logs, mut geo) = (self.now(), state.partitions(), state.geo().clone());
+        logs.iter().try_for_each(|partition| partition.lock().log.finish_cut())?;
         geo.freeze(&logs, now)?;
         change(&mut geo, &state)?;
         geo.settle_mode(&logs, now)?;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::clock::real_now;
 use super::meters::Flow;
-use super::namespace::{Namespace, State};
+use super::namespace::{Namespace, Pairing, State};
 use super::partition::{Partition, event_range};
 use crate::api::{HubChange, HubInfo, JournalEvent, NewHub, PartitionInfo, RemovalCause};
 use crate::model::kafka::topic::TopicSettings;
@@ -196,6 +196,17 @@ impl State {
     }
 }
 
+impl Shared {
+    pub(super) fn require_room_for(&self, partitions: u32) -> Result<(), Refusal> {
+        if partitions > 0 && self.partitions.load(Ordering::Relaxed) + partitions > MAX_PARTITIONS_IN_ALL {
+            return Err(Refusal::OverQuota(format!(
+                "all hubs together have at most {MAX_PARTITIONS_IN_ALL} partitions; delete some"
+            )));
+        }
+        Ok(())
+    }
+}
+
 impl Namespace {
     pub fn hub_names(&self) -> Vec<String> {
         self.state.read().hub_names().map(String::from).collect()
@@ -300,12 +311,9 @@ impl Namespace {
         mut change: Change,
     ) -> Result<(), Refusal> {
         self.admit_hub(state, record)?;
-        let added = record.partitions - had;
-        if added > 0 && self.shared.partitions.load(Ordering::Relaxed) + added > MAX_PARTITIONS_IN_ALL {
-            return Err(Refusal::OverQuota(format!(
-                "all hubs together have at most {MAX_PARTITIONS_IN_ALL} partitions; delete some"
-            )));
-        }
+        // The secondary of an alias gets as many again.
+        let copies = if matches!(state.pairing, Pairing::Primary(_)) { 2 } else { 1 };
+        self.shared.require_room_for((record.partitions - had) * copies)?;
         change.put(record.key(self.name()), record);
         for index in had..record.partitions {
             Log::plan_new(record.partition_key(index), state.geo().segment(), &mut change);
@@ -437,7 +445,9 @@ impl Namespace {
         Ok(self.shared.store.catalogue.flush()?)
     }
 
+    /// Brings a log up to date, before anything is worked out from its ends.
     pub(super) fn expire(&self, hub: &Hub, log: &mut Log) -> Result<(), Refusal> {
+        log.finish_cut()?;
         if !hub.record.topic.never_expires()
             && let Some(moved) = log.expire(self.now().minus(hub.record.retention))?
         {

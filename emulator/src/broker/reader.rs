@@ -84,7 +84,7 @@ pub(super) fn locate(log: &Log, start: Start) -> Result<SequenceNumber, StoreErr
 
 impl Client {
     pub fn open_reader(&mut self, request: &ReaderRequest<'_>) -> Result<Reader, Refusal> {
-        let namespace = self.namespace();
+        let namespace = self.namespace_for_link();
         let subject = Subject {
             hub: Some(printable(request.hub)),
             partition: request.partition.parse().ok(),

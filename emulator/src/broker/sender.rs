@@ -118,7 +118,7 @@ impl Namespace {
 
 impl Client {
     pub fn open_sender(&mut self, request: &SenderRequest<'_>) -> Result<Sender, Refusal> {
-        let namespace = self.namespace();
+        let namespace = self.namespace_for_link();
         let mut subject = Subject {
             hub: Some(printable(request.hub)),
             identifier: request.identifier.map(printable),
@@ -272,12 +272,19 @@ impl Sender {
         let mut partition = hub.partitions[index as usize].lock();
         if let Some(placed) = already_stored(partition.log.producers(), &batch)? {
             self.placed = placed;
-            // The first attempt may itself still be waiting for a secondary.
-            return Ok(if commit == Commit::WhenResumed {
-                later(namespace.clone().resumed(self.signal.line.clone()))
-            } else {
-                Receipt::Accepted
-            });
+            // The first attempt may itself still be waiting for the disk or a secondary.
+            let synced = partition.log.sync()?;
+            let resumed =
+                (commit == Commit::WhenResumed).then(|| namespace.clone().resumed(self.signal.line.clone()));
+            if synced.is_none() && resumed.is_none() {
+                return Ok(Receipt::Accepted);
+            }
+            return Ok(later(async move {
+                if let Some(synced) = synced {
+                    synced.wait().await?;
+                }
+                if let Some(resumed) = resumed { resumed.await } else { Ok(()) }
+            }));
         }
         let (header, synced) = partition.log.append(&batch, namespace.now())?;
         self.placed = header.first.into();

@@ -61,7 +61,10 @@ impl Broker {
             directory.namespaces.insert(names::key(&record.name), Namespace::load(&shared, record)?);
         }
         for (_, alias) in catalogue.scan::<AliasRecord>(ALIASES)? {
-            directory.set_paired(&alias, true)?;
+            // The pairing holds even then. Refusing to start would leave no way to make room.
+            if let Err(why) = directory.set_paired(&alias, true) {
+                warnings.push(format!("the secondary of the alias '{}' is incomplete: {why}", alias.name));
+            }
             directory.aliases.insert(names::key(&alias.name), alias);
         }
 

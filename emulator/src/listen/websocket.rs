@@ -69,7 +69,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ByteStream<S> {
 }
 
 fn io_error(error: Error) -> io::Error {
-    if let Error::Io(error) = error { error } else { io::Error::other(error) }
+    match error {
+        Error::Io(error) => error,
+        Error::Capacity(_) => {
+            tracing::warn!("WebSocket closed: a message has at most {MAX_INCOMING_BYTES} bytes");
+            io::Error::other(error)
+        }
+        _ => io::Error::other(error),
+    }
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for ByteStream<S> {

@@ -253,3 +253,25 @@ async fn the_journal_tells_the_story_of_a_failover() {
     ];
     assert_eq!(story.collect::<Vec<_>>(), expected);
 }
+
+#[tokio::test]
+async fn nothing_is_worked_out_from_a_partition_whose_cut_is_unfinished() {
+    let emulator = Emulator::builder().hub("orders", 1).regions(["east", "west"]).start().await.unwrap();
+    let admin = emulator.admin();
+    send(&emulator, 10).await.unwrap();
+    admin.pause_replication().await.unwrap();
+    send(&emulator, 2).await.unwrap();
+    // A chunk that cannot be read stands in for a lack of descriptors.
+    let obstacle = emulator.data_directory().join("chunks/1/0/0000000009.chunk");
+    std::fs::create_dir(&obstacle).unwrap();
+    assert_eq!(admin.failover("west", Promotion::Forced).await.unwrap().lost_events(), 2);
+    for refusal in
+        [admin.failover("east", Promotion::Planned).await.err(), admin.pause_replication().await.err()]
+    {
+        assert!(refusal.unwrap().to_string().contains("0000000009.chunk"));
+    }
+
+    std::fs::remove_dir(obstacle).unwrap();
+    assert_eq!(admin.failover("east", Promotion::Planned).await.unwrap().lost_events(), 0);
+    assert_eq!(positions(&emulator, &Ask::default()).await.unwrap(), run(1, 0..=9));
+}

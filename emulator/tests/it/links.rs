@@ -305,6 +305,12 @@ async fn sends_are_answered_under_fsync() {
     }
     let hub = emulator.admin().hub("orders").await.unwrap();
     assert_eq!(hub.partitions.iter().map(|partition| partition.events).collect::<Vec<_>>(), [20, 20]);
+
+    let handle = peer.attach(false, "orders/Partitions/0", &idempotent(Long(7), Null)).await.unwrap();
+    for _ in ["sent", "resent"] {
+        peer.transfer(handle, BATCH, &numbered(0, 0..3)).await.unwrap();
+    }
+    assert_eq!(emulator.admin().hub("orders").await.unwrap().events(), 43);
 }
 
 #[tokio::test]

@@ -42,6 +42,17 @@ async fn a_namespace_is_chosen_by_host_or_key_name_and_is_left_alone_by_the_othe
 }
 
 #[tokio::test]
+async fn a_failover_reaches_a_reader_whose_connection_has_moved_on_to_another_namespace() {
+    let emulator = Emulator::builder().hub("orders", 1).regions(["east", "west"]).start().await.unwrap();
+    emulator.admin().create_namespace("shop").await.unwrap();
+    let mut peer = Peer::connect(&emulator).await;
+    peer.reader("orders", &Ask::default()).await.unwrap();
+    peer.put_token("shop").await;
+    emulator.admin().failover("west", Promotion::Forced).await.unwrap();
+    assert_eq!(peer.ending().await.condition, "amqp:connection:forced");
+}
+
+#[tokio::test]
 async fn an_alias_failover_keeps_the_hubs_and_leaves_the_events_behind() {
     let data = tempfile::tempdir().unwrap();
     let builder = Emulator::builder().hub("orders", 1).data(data.path());

@@ -27,7 +27,10 @@ fn http_over_a_limit_is_refused() {
     let batch = "Content-Type: application/vnd.microsoft.servicebus.json\r\n";
     let nested = format!(r#"[{{"Body": "", "UserProperties": {{"p": {}"#, "[".repeat(500_000));
     let key = format!("BrokerProperties: {}\r\n", json!({ "PartitionKey": "k".repeat(129) }));
-    let cases: [Case; 6] = [
+    let upgrade = head("GET /$servicebus/websocket", "Upgrade: websocket\r\nSec-WebSocket-Key: k\r\n", 0);
+    let long_message = [&b"\x82\xff"[..], &((16_u64 << 20) + 1).to_be_bytes(), b"mask"].concat();
+    let cases: [Case; 7] = [
+        ([upgrade, long_message].concat(), b"a message has at most 16777216 bytes"),
         (head("GET /health", &format!("Long: {}\r\n", "x".repeat(1 << 20)), 0), b"HTTP/1.1 431"),
         (head("GET /health", &"Again: x\r\n".repeat(100), 0), b"HTTP/1.1 431"),
         (head("POST /h/messages", "", 1 << 40), b"(1048576) has been exceeded"),
@@ -97,7 +100,9 @@ fn the_largest_counts_are_refused() {
         times(count, |n| post("hubs", json!({ "name": format!("h{n}"), "partitions": partitions })))
     };
     let blobs = [put("box?restype=container", "", ""), times(100_001, |n| put(&format!("box/{n}"), "", ""))];
-    let cases: [(&str, Case); 4] = [
+    let pair = post("aliases", json!({ "alias": "prod", "secondary": "standby" }));
+    let cases: [(&str, Case); 5] = [
+        ("http", ([hubs(51, 1000), pair.clone()].concat(), b"at most 100000 partitions")),
         ("http", (hubs(10_000, 1), b"at most 10000 hubs")),
         ("http", (hubs(100, 1000), b"at most 100000 partitions")),
         (
@@ -109,4 +114,11 @@ fn the_largest_counts_are_refused() {
     for (port, case) in cases {
         refuses(&serve(&[]), port, [case]);
     }
+
+    // Each hub counts twice, and the one that would not fit twice is not made at all.
+    let data = tempfile::tempdir().unwrap();
+    let start = || serve(&["--data", data.path().to_str().unwrap()]);
+    refuses(&start(), "http", [([pair, hubs(50, 1000)].concat(), &b"at most 100000 partitions"[..])]);
+    let restarted = start();
+    assert_eq!((restarted.run("hub show h48").status, restarted.run("hub show h49").status), (0, 1));
 }

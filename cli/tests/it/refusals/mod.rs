@@ -5,6 +5,7 @@ mod amqp;
 mod files;
 mod http;
 mod kafka;
+mod stalls;
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};

@@ -144,3 +144,15 @@ async fn config_json_names_accounts_and_limits_and_its_mistakes_have_lines() {
         assert!(error.contains("line 2") && error.contains(cause), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_start_that_fails_late_lets_go_of_the_data_directory() {
+    let site = Site::new();
+    let (builder, key) = (site.builder().data(site.path("data")), site.path("data/tls/ca-key.pem"));
+    drop(builder.clone().start().await.unwrap());
+    std::fs::write(&key, "damaged").unwrap();
+    let error = builder.clone().start().await.err().unwrap().to_string();
+    assert!(error.contains("the CA's key is damaged"), "{error}");
+    std::fs::remove_file(key).unwrap();
+    builder.start().await.unwrap();
+}

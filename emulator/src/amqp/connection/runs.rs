@@ -17,6 +17,7 @@ use crate::codec::value::Value;
 const RUN_BYTES: usize = 64 << 10;
 
 /// An unsettled delivery that is whole in one frame.
+#[derive(Clone, Copy)]
 struct Whole<'a> {
     link: (u16, u32),
     id: u32,
@@ -58,14 +59,17 @@ impl Connection {
         }
 
         let (mut spans, mut length, mut count, mut sent_bytes) = (Vec::new(), 0, 0, 0);
-        while let Some(next) = Whole::read(&input[length..])
-            && (next.link, next.id) == (first.link, first.id.wrapping_add(count))
-            && Sent::read(next.payload, next.format, &mut self.spans).is_ok_and(|sent| sent.key == key)
-        {
+        let mut taken = Some(first);
+        while let Some(send) = taken {
             (length, count, sent_bytes) =
-                (length + next.frame_bytes, count + 1, sent_bytes + next.payload.len());
-            let payload_at = (length - next.payload.len()) as u32;
+                (length + send.frame_bytes, count + 1, sent_bytes + send.payload.len());
+            let payload_at = (length - send.payload.len()) as u32;
             spans.extend(self.spans.iter().map(|span| Span { start: payload_at + span.start, ..*span }));
+            taken = Whole::read(&input[length..]).filter(|next| {
+                (next.link, next.id) == (first.link, first.id.wrapping_add(count))
+                    && Sent::read(next.payload, next.format, &mut self.spans)
+                        .is_ok_and(|sent| sent.key == key)
+            });
         }
         if count < 2 {
             return None;
