@@ -18,6 +18,7 @@ use crate::model::token::Token;
 pub use crate::amqp::fuzz::{ADDRESSES, AMQP_FRAMES};
 pub use crate::codec::fuzz::{AMQP_MESSAGES, KAFKA_BATCHES};
 pub use crate::kafka::fuzz::{KAFKA_LOGINS, KAFKA_REQUESTS};
+pub use crate::listen::fuzz::HTTP_REQUESTS;
 pub(crate) use crate::store::fuzz::as_record;
 
 /// What takes an input and says whether it was well formed, and what gives some that are, to start from.
@@ -214,6 +215,7 @@ mod tests {
             CHUNKS,
             CONFIG,
             FILTERS,
+            HTTP_REQUESTS,
             KAFKA_BATCHES,
             KAFKA_LOGINS,
             KAFKA_REQUESTS,

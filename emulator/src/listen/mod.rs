@@ -3,6 +3,8 @@
 
 mod authority;
 mod bind;
+#[cfg(any(test, feature = "internals"))]
+pub mod fuzz;
 mod tls;
 mod unread;
 mod websocket;
