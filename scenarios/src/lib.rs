@@ -43,3 +43,6 @@ pub mod unstable {
 pub mod internals {
     pub use crate::checker::{Attach, Checkpoint, Cutter, Fact, Findings, Span, Track, Trouble, check};
 }
+
+/// In one hub, in Azure and in the emulator.
+const MAX_PARTITIONS: u32 = 1024;

@@ -67,13 +67,13 @@ pub struct Run {
 #[command(next_help_heading = "Drilling your application")]
 struct Application {
     /// A shell command to run as the consumer called `old` or `new`
-    #[arg(long, value_name = "NAME=COMMAND", value_parser = assignment)]
+    #[arg(long, value_name = "NAME=COMMAND", value_parser = named_command)]
     app: Vec<(String, String)>,
     /// The command that stops it, if it is a service that --app only starts
-    #[arg(long, value_name = "NAME=COMMAND", value_parser = assignment)]
+    #[arg(long, value_name = "NAME=COMMAND", value_parser = named_command)]
     stop: Vec<(String, String)>,
     /// The command that kills that service [default: the one that stops it]
-    #[arg(long, value_name = "NAME=COMMAND", value_parser = assignment)]
+    #[arg(long, value_name = "NAME=COMMAND", value_parser = named_command)]
     kill: Vec<(String, String)>,
     /// Give it a variable, such as 'CONNECTION=${EVENTHUB_CONNECTION_STRING}'
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
@@ -102,6 +102,10 @@ struct Application {
     /// The program to run as the consumer, and its arguments
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+fn named_command(text: &str) -> Result<(String, String), String> {
+    assignment(text).map_err(|_| "name the consumer, as in new='python app.py'".into())
 }
 
 impl From<DrillError> for Failure {
@@ -183,6 +187,11 @@ impl Run {
             options = options.emulator(common.admin()?);
         }
         let application = &self.application;
+        for (name, _) in application.env.iter().filter(|(_, value)| value.is_empty()) {
+            note(format_args!(
+                "Warning: --env {name} is empty. Single quotes keep the shell from expanding ${{…}}."
+            ));
+        }
         options =
             application.env.iter().fold(options, |options, (name, value)| options.variable(name, value));
         options = self.patience.into_iter().fold(options, DrillOptions::patience);

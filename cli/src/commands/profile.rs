@@ -47,6 +47,9 @@ pub struct RunArgs {
     /// Run every cell this many times, to learn the spread
     #[arg(long, value_name = "N")]
     repeat: Option<u32>,
+    /// How long a run may go on after its producers have stopped [default: the file's, or 1m]
+    #[arg(long, value_name = "DURATION")]
+    patience: Option<humantime::Duration>,
     /// Write NAME.json and NAME.html here
     #[arg(long, value_name = "DIR")]
     report: Option<PathBuf>,
@@ -107,6 +110,7 @@ impl RunArgs {
         let mut profile = Profile::load(&self.profile)?;
         self.set.iter().for_each(|(key, value)| profile.set(key, value));
         self.repeat.iter().for_each(|count| profile.set("repeat", &count.to_string()));
+        self.patience.iter().for_each(|patience| profile.set("patience", &patience.to_string()));
         let [shell, flag] = if cfg!(windows) { ["cmd", "/C"] } else { ["sh", "-c"] };
         for (name, line) in &self.app {
             profile.run_application(Some(name), vec![shell.into(), flag.into(), line.clone()])?;

@@ -45,8 +45,11 @@ impl ServeArgs {
     pub fn apply(&self, mut builder: Builder) -> Result<Builder, Failure> {
         // Not split by clap, whose errors would repeat the key.
         for account in self.tier.iter().filter(|account| !account.trim().is_empty()) {
-            let (name, location) =
-                account.split_once('=').ok_or_else(|| Failure::usage("--tier takes NAME=LOCATION"))?;
+            let (name, location) = account.split_once('=').ok_or_else(|| {
+                Failure::usage(
+                    "--tier takes a storage account, as NAME=LOCATION; Azure's tiers are chosen with --sku",
+                )
+            })?;
             builder = builder.storage_account(name.trim(), location);
         }
         let limits = Limits {

@@ -120,6 +120,27 @@ async fn the_doctor_tells_sound_expired_and_foreign_positions_apart() {
 }
 
 #[tokio::test]
+async fn a_checkpoint_under_another_port_is_told_from_the_current_one() {
+    let clinic = Clinic::start(&[]).await;
+    clinic.send("a", 5).await;
+    let port = clinic.serving.ready["amqp"].as_str().unwrap().rsplit(':').next().unwrap();
+    let position = [("offset", "256"), ("sequencenumber", "4")];
+    clinic.write(&format!("localhost:{port}/orders/app/checkpoint/0"), &position).await;
+    assert!(!clinic.run("doctor").out.contains("port "));
+    clinic.write("localhost:1/orders/app/checkpoint/0", &position).await;
+    let said = clinic.run("doctor").out;
+    assert!(said.contains("1. orders/app/0 (port 1): Python finds a checkpoint only if"), "{said}");
+}
+
+#[tokio::test]
+async fn backlog_counts_from_a_group_s_checkpoint() {
+    let clinic = Clinic::start(&[]).await;
+    clinic.send("a", 12).await;
+    clinic.checkpoint("256", 4).await;
+    assert_eq!(clinic.serving.json("backlog orders --partition 0 --group app")["backlog"], 7);
+}
+
+#[tokio::test]
 async fn an_idle_partition_is_singled_out_before_a_promotion_and_mended_after_one() {
     let clinic = Clinic::start(&[]).await;
     clinic.send("a", 5).await;

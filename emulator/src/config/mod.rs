@@ -71,11 +71,18 @@ impl Builder {
         self.hub_with(NewHub::new(name, partitions))
     }
 
-    /// Adds a hub with consumer groups or a retention. It replaces one of the same name.
+    /// Adds a hub with consumer groups or a retention. If one of that name has been described, its groups stay,
+    /// and so does whatever else this one leaves unset.
     pub fn hub_with(mut self, hub: NewHub) -> Self {
         let hubs = &mut self.namespaces[0].hubs;
-        hubs.retain(|other| !other.name.eq_ignore_ascii_case(&hub.name));
-        hubs.push(hub);
+        match hubs.iter_mut().find(|other| other.name.eq_ignore_ascii_case(&hub.name)) {
+            Some(known) => {
+                known.partitions = hub.partitions.or(known.partitions);
+                known.retention = hub.retention.or(known.retention);
+                known.groups.extend(hub.groups);
+            }
+            None => hubs.push(hub),
+        }
         self
     }
 

@@ -165,3 +165,12 @@ async fn the_config_adds_to_what_is_stored_and_never_takes_away() {
         emulator.warnings()
     );
 }
+
+#[tokio::test]
+async fn a_hub_that_is_named_again_keeps_its_groups() {
+    let first = hubsim_emulator::NewHub::new("orders", 2).group("billing").group("audit");
+    let again = hubsim_emulator::NewHub::new("Orders", 8).group("audit").group("search");
+    let emulator = Emulator::builder().hub_with(first).hub_with(again).start().await.unwrap();
+    let hub = emulator.admin().hub("orders").await.unwrap();
+    assert_eq!((hub.partitions.len(), hub.groups.join(" ")), (8, "$Default billing audit search".into()));
+}

@@ -1,6 +1,7 @@
 //! Runs a user's command in a process group of its own. No member of the group outlives this process.
 
 mod misnamed;
+mod variables;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 
 pub(crate) use misnamed::{Misnamed, Name};
+pub(crate) use variables::{Variables, check_variable, expand};
 
 /// Longer lines are kept in pieces of this size.
 const LINE_LIMIT: u64 = 2048;
@@ -22,35 +24,6 @@ const LINE_LIMIT: u64 = 2048;
 const KEPT_LINES: usize = 400;
 /// A process that left the group can hold the pipes open for ever.
 const LAST_WORDS: Duration = Duration::from_secs(2);
-
-/// What an application is told about where to read.
-#[derive(Clone, Default)]
-pub(crate) struct Variables {
-    pub connection_string: String,
-    pub hub: String,
-    pub group: String,
-    pub blob_connection_string: Option<String>,
-    pub blob_container: Option<String>,
-    pub admin: Option<String>,
-    pub kafka: Option<String>,
-}
-
-impl Variables {
-    pub(crate) fn pairs(&self) -> Vec<(String, String)> {
-        [
-            ("EVENTHUB_CONNECTION_STRING", Some(&self.connection_string)),
-            ("EVENTHUB_NAME", Some(&self.hub)),
-            ("EVENTHUB_CONSUMER_GROUP", Some(&self.group)),
-            ("BLOB_CONNECTION_STRING", self.blob_connection_string.as_ref()),
-            ("BLOB_CONTAINER", self.blob_container.as_ref()),
-            ("HUBSIM_ADMIN", self.admin.as_ref()),
-            ("KAFKA_BOOTSTRAP_SERVERS", self.kafka.as_ref()),
-        ]
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.into(), value?.clone())))
-        .collect()
-    }
-}
 
 /// The program and arguments that run one line in the platform's shell.
 pub(crate) fn shell(line: &str) -> Vec<OsString> {

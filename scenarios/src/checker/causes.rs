@@ -103,7 +103,8 @@ impl Opening<'_> {
         } else if from_an_end {
             (
                 "it had nothing to resume from".into(),
-                "Write checkpoints, and start at the earliest event without one.",
+                "Write checkpoints, and start at the earliest event without one. If the handler fails on a drill's \
+                 events, give the drill --bodies.",
             )
         } else if let Some(cut) = setting.cut.filter(|_| skipped && asked == Asked::BareSequence) {
             (

@@ -21,10 +21,8 @@ const MIGRATE: &str = "Stop their processors, and run 'hubsim checkpoints migrat
 /// `None` if there are none.
 fn named(findings: &[CheckpointFinding], which: impl Fn(&CheckpointFinding) -> bool) -> Option<String> {
     const SHOWN: usize = 12;
-    let name = |one: &CheckpointFinding| {
-        format!("{}/{}/{}", one.checkpoint.hub, one.checkpoint.group, one.checkpoint.partition)
-    };
-    let names: Vec<String> = findings.iter().filter(|one| which(one)).map(name).collect();
+    let names: Vec<String> =
+        findings.iter().filter(|one| which(one)).map(|one| one.checkpoint.label()).collect();
     let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
     (!names.is_empty()).then(|| names[..names.len().min(SHOWN)].join(", ") + &more)
 }
@@ -61,6 +59,10 @@ pub(super) fn advise(findings: &[CheckpointFinding], upcoming: Option<Upcoming>)
         )
     });
     let mut healthy = steps.is_empty();
+    // Not a fault in itself: behind a mapped port, the application and the doctor come by different ones.
+    steps.extend(named(findings, |one| one.checkpoint.other_port.is_some()).map(|names| {
+        format!("{names}: Python finds a checkpoint only if it connects by the port that it wrote it under. Keep that port, or it starts as if it had none.")
+    }));
 
     let (idle, busy) = (
         named(findings, |one| not_global(one) && one.idle),

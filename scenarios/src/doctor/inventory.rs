@@ -13,6 +13,8 @@ use serde::Serialize;
 pub struct CheckpointSelection {
     /// The host name that starts the blobs' names. A port after it is ignored, since only Python writes one.
     pub host: Option<String>,
+    /// The port by which the hubs are reached.
+    pub port: Option<u16>,
     /// The hub.
     pub hub: Option<String>,
     /// The consumer group.
@@ -36,6 +38,7 @@ pub struct StoredCheckpoint {
     /// The offset, as it is stored.
     pub offset: Option<String>,
     /// The sequence number.
+    #[serde(rename = "sequence")]
     pub sequence_number: Option<i64>,
     /// The kind of library that writes such checkpoints.
     pub written_by: &'static str,
@@ -44,6 +47,9 @@ pub struct StoredCheckpoint {
     pub written_at: SystemTime,
     /// The processor that owns the partition now, if any does.
     pub owner: Option<String>,
+    /// The port in the blob's name, if that is not the one by which the hubs are reached.
+    #[serde(skip)]
+    pub(super) other_port: Option<u16>,
     #[serde(skip)]
     pub(super) stored: StoredBlob,
     #[serde(skip)]
@@ -89,6 +95,12 @@ pub(super) enum OffsetKind {
 }
 
 impl StoredCheckpoint {
+    /// Its hub, group and partition, and a port that tells it from another of theirs.
+    pub fn label(&self) -> String {
+        let port = self.other_port.map(|port| format!(" (port {port})")).unwrap_or_default();
+        format!("{}/{}/{}{port}", self.hub, self.group, self.partition)
+    }
+
     pub(super) fn offset_kind(&self) -> OffsetKind {
         match self.offset.as_deref().unwrap_or_default() {
             "-1" => OffsetKind::Start,
@@ -115,12 +127,13 @@ impl StoredCheckpoint {
     }
 }
 
+fn split_port(host: &str) -> Option<(&str, u16)> {
+    host.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?)))
+}
+
 fn same_host(stored: &str, wanted: &str) -> bool {
     let bare = |host: &str| {
-        let host = host
-            .rsplit_once(':')
-            .filter(|(_, port)| port.parse::<u16>().is_ok())
-            .map_or(host, |(host, _)| host);
+        let host = split_port(host).map_or(host, |(name, _)| name);
         if matches!(host, "127.0.0.1" | "[::1]") { "localhost".into() } else { host.to_ascii_lowercase() }
     };
     bare(stored) == bare(wanted)
@@ -178,6 +191,9 @@ impl CheckpointInventory {
                     written_by: "",
                     written_at: blob.last_modified,
                     owner: None,
+                    other_port: split_port(host)
+                        .map(|(_, port)| port)
+                        .filter(|port| selection.port.is_some_and(|ours| ours != *port)),
                     stored: blob.clone(),
                     parsed,
                 }),

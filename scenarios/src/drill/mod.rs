@@ -122,7 +122,11 @@ impl Drill {
     fn parse(name: &str, source: TomlFile) -> Result<Self, DrillError> {
         source.refuse_newer_than(plan::VERSION)?;
         let plan: Plan = source.parse()?;
-        Ok(Self { name: plan.name.clone().unwrap_or_else(|| name.into()), plan, source })
+        Ok(Self {
+            name: plan.name.clone().map_or_else(|| name.into(), toml::Spanned::into_inner),
+            plan,
+            source,
+        })
     }
 
     /// The JSON schema of drill files.

@@ -22,7 +22,8 @@ pub struct Plan {
     #[schema(value_type = Option<u32>)]
     pub version: Option<Spanned<u32>>,
     /// For reports; the file's name if absent.
-    pub name: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub name: Option<Spanned<String>>,
     /// What it rehearses, in a line.
     pub about: Option<String>,
     /// The hub to make; `drill` if absent.
@@ -53,7 +54,7 @@ pub struct Plan {
     /// More variables for applications. `${NAME}` stands for one that the drill sets.
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, String>)]
-    pub variables: BTreeMap<String, Spanned<String>>,
+    pub env: BTreeMap<String, Spanned<String>>,
     /// What happens, in order.
     #[schema(value_type = Vec<Step>)]
     pub steps: Vec<Spanned<Step>>,

@@ -8,10 +8,10 @@ use hubsim_emulator::{Effect, GeoSetup, Operation};
 use super::plan::VERSION;
 use super::run::variables;
 use super::{Condition, Drill, DrillConsumer, DrillError, DrillOptions, Step};
+use crate::MAX_PARTITIONS;
 use crate::checker::Expectations;
 use crate::toml_file::unknown;
 
-const MAX_PARTITIONS: u32 = 1024;
 const MAX_EVENTS: u64 = 10_000_000;
 const MAX_STEPS: usize = 10_000;
 /// At once. Each is a process, or a set of connections.
@@ -65,13 +65,16 @@ fn settings(drill: &Drill, options: &DrillOptions) -> Result<(), DrillError> {
     {
         return Err(drill.mistake(count.span(), format!("a hub has 1 to {MAX_PARTITIONS} partitions")));
     }
+    if let Some(name) = plan.name.as_ref().filter(|name| name.get_ref().trim().is_empty()) {
+        return Err(drill.mistake(name.span(), "a drill's name cannot be empty"));
+    }
     if plan.steps.len() > MAX_STEPS {
         return Err(drill.mistake_in_step(MAX_STEPS, format!("a drill has at most {MAX_STEPS} steps")));
     }
     if let Some(expect) = &plan.expect {
         possible(expect.get_ref()).map_err(|why| drill.mistake(expect.span(), why))?;
     }
-    for (name, value) in &plan.variables {
+    for (name, value) in &plan.env {
         variables::check(name, value.get_ref()).map_err(|why| drill.mistake(value.span(), why))?;
     }
     options
@@ -201,7 +204,10 @@ impl Rehearsal {
                     !self.has_faults && !self.holding,
                     "a restart forgets faults and holds; end them first",
                 )?;
-                require(options.admin.is_none(), "a drill can restart only an emulator of its own")
+                require(
+                    options.admin.is_none(),
+                    "a drill can restart only an emulator of its own; leave out --admin, and unset HUBSIM_ADMIN",
+                )
             }
             Step::AddAccount(name) => {
                 require(

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::spec::{Command, Processor, Producer, Routing, Spec};
+use super::spec::{COMMAND_VARIABLES, Command, Processor, Producer, Routing, Spec};
+use crate::MAX_PARTITIONS;
+use crate::application::check_variable;
 use crate::toml_file::unknown;
 
 /// Each reader keeps one bit for every event, to find the missing ones.
@@ -50,7 +52,7 @@ pub(super) fn check(spec: &Spec, cores: usize) -> Checked {
     check_cores("cores", spec.cores, cores)?;
     check_names(spec)?;
     for (name, hub) in &spec.hubs {
-        within(format!("hubs.{name}.partitions"), hub.partitions, 1, 1024)?;
+        within(format!("hubs.{name}.partitions"), hub.partitions, 1, MAX_PARTITIONS)?;
     }
     let processes = spec.producers.values().map(|producer| producer.processes as f64).sum::<f64>()
         + spec.processors.values().map(|processor| processor.instances as f64).sum::<f64>();
@@ -175,6 +177,9 @@ fn check_processor(spec: &Spec, key: &str, processor: &Processor, cores: usize) 
         refuse_if(processor.container.is_some(), format!("`{key}.container` is only for a `command`"))?;
         return refuse_if(!processor.env.is_empty(), format!("`{key}.env` is only for a `command`"));
     };
+    for (name, value) in &processor.env {
+        check_variable(name, value, COMMAND_VARIABLES).map_err(|why| format!("`{key}.env`: {why}"))?;
+    }
     let empty = match command {
         Command::Line(line) => line.trim().is_empty(),
         Command::Words(words) => words.is_empty(),

@@ -297,6 +297,10 @@ mod tests {
             (SMALL.replace("rate = 1", "rate = nan"), "must be from 0 to"),
             (SMALL.replace("rate = 1", "rate = 1e7"), "the limit is 1000000000"),
             (SMALL.replace("rate = 1", ""), "sends nothing"),
+            (
+                format!("{SMALL}[processors.mine]\ncommand = 'app'\nenv.HUB = '${{EVENTHUB_NAM}}'"),
+                "did you mean `EVENTHUB_NAME`",
+            ),
             (SMALL.replace("rate = 1", "rate = 1\nhub = \"inn\""), "did you mean `in`"),
             (SMALL.replace("rate = 1", "rate = 1\nweights = [1, 2]"), "one number for each"),
             (format!("{SMALL}prefech = 3"), "line 7: unknown key `prefech`; did you mean `prefetch`"),

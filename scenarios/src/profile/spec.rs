@@ -226,6 +226,19 @@ pub(super) enum Command {
     Words(Vec<String>),
 }
 
+/// What `${NAME}` can stand for in a command's `env`.
+pub(super) const COMMAND_VARIABLES: &[&str] = &[
+    "EVENTHUB_CONNECTION_STRING",
+    "EVENTHUB_NAME",
+    "EVENTHUB_CONSUMER_GROUP",
+    "BLOB_CONNECTION_STRING",
+    "BLOB_CONTAINER",
+    "KAFKA_BOOTSTRAP_SERVERS",
+    "HUBSIM_ADMIN",
+    "HUBSIM_BATCH",
+    "HUBSIM_PREFETCH",
+];
+
 /// Its key in the file is the hub that it sends to.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -260,6 +273,9 @@ pub(super) struct Deadline {
     pub within: Duration,
     /// The run's own backlog, if absent.
     pub backlog: Option<u64>,
+    /// Whether a run fails unless it would be met.
+    #[serde(default)]
+    pub required: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]

@@ -87,3 +87,25 @@ async fn bodies_that_span_lines_are_refused() {
     let error = Drill::built_in("upgrade").unwrap().run(&DrillOptions::default().bodies(file.path())).await;
     assert!(error.unwrap_err().to_string().contains("line 1: this starts JSON of several lines"));
 }
+
+#[tokio::test]
+async fn a_record_that_names_no_event_ends_the_drill_and_is_the_only_thing_blamed() {
+    let report =
+        drill(DrillConsumer::shell("echo HUBSIM processed 0 7; sleep 600"), DrillOptions::default()).await;
+    let [ending, doubt] = &report.reasons[..] else { panic!("{report}") };
+    assert!(ending.contains("cannot be followed") && doubt.contains("names no event"), "{report}");
+}
+
+#[tokio::test]
+async fn seeds_that_an_interruption_leaves_unrun_do_not_pass() {
+    let interruption = std::sync::Arc::new(tokio::sync::Notify::new());
+    let (heard, drill) = (interruption.clone(), Drill::built_in("planned-failover").unwrap());
+    let options =
+        DrillOptions::default().stop_on(async move { heard.notified().await }).on_progress(move |line| {
+            if line.contains("seed=1") {
+                interruption.notify_one();
+            }
+        });
+    let report = drill.run_seeds(&options, 5).await.unwrap();
+    assert!(report.verdict == Verdict::Inconclusive && report.reruns.len() < 5, "{report}");
+}

@@ -53,7 +53,9 @@ async fn a_mistake_in_the_settings_has_its_line_too() {
         ("hub = \"no spaces\"", "not a valid"),
         ("policies = { lost-tial = \"naive\" }", "lost-tail"),
         ("consumers = { old = \"legasy\" }", "did you mean `legacy`?"),
-        ("variables = { HUB = \"${EVENTHUB_NAM}\" }", "did you mean `EVENTHUB_NAME`?"),
+        ("env = { HUB = \"${EVENTHUB_NAM}\" }", "did you mean `EVENTHUB_NAME`?"),
+        ("env = { HUB = \"$EVENTHUB_NAME\" }", "write ${EVENTHUB_NAME}"),
+        ("name = \" \"", "a drill's name cannot be empty"),
     ] {
         let message = mistake(&format!("\n{setting}\nsteps = [{{ start = \"new\" }}, {{ send = 1 }}]")).await;
         assert!(message.starts_with("mine, line 2: ") && message.contains(expected), "{message}");

@@ -65,12 +65,13 @@ impl Access {
     fn assemble(
         &self,
         store: BlobStore,
-        host: Option<String>,
+        (host, port): (Option<String>, Option<u16>),
         connect: impl Fn(&str) -> Result<ClientOptions, Error> + Send + Sync + 'static,
     ) -> Doctor {
         let mut selection = CheckpointSelection::default();
         (selection.host, selection.hub) = (self.written_as.clone().or(host), self.hub.clone());
         (selection.group, selection.partition) = (self.group.clone(), self.partition.clone());
+        selection.port = port;
         Doctor::new(store, selection, connect)
             .lookup_group(&self.lookup_group)
             .ownership_expiry(self.ownership_expiry)
@@ -78,7 +79,7 @@ impl Access {
 
     /// For the commands that never look at a hub, and so need no way to reach one.
     pub async fn store_only(&self, common: &Common) -> Result<Doctor, Failure> {
-        Ok(self.assemble(self.store(common).await?, None, |_| {
+        Ok(self.assemble(self.store(common).await?, (None, None), |_| {
             Err(Error::new(ErrorKind::NotAllowed, "no hub was given"))
         }))
     }
@@ -90,13 +91,14 @@ impl Access {
             None => common.admin()?.namespace().await?.connection_string,
         };
         if text.contains('=') {
-            let host = text.parse::<ConnectionString>().map_err(Failure::usage)?.host().to_owned();
+            let parsed = text.parse::<ConnectionString>().map_err(Failure::usage)?;
+            let address = (Some(parsed.host().to_owned()), Some(parsed.port()));
             return Ok(
-                self.assemble(store, Some(host), move |hub| ClientOptions::new(&text, hub).map(impatient))
+                self.assemble(store, address, move |hub| ClientOptions::new(&text, hub).map(impatient))
             );
         }
         let token = token("HUBSIM_HUB_TOKEN")?;
-        Ok(self.assemble(store, Some(text.clone()), move |hub| {
+        Ok(self.assemble(store, (Some(text.clone()), None), move |hub| {
             ClientOptions::with_token_provider(&text, hub, token.clone()).map(impatient)
         }))
     }

@@ -47,6 +47,7 @@ pub enum Command {
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Before {
     EnableGeo,
+    #[value(alias = "failover")]
     Promotion,
 }
 

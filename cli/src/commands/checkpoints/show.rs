@@ -11,7 +11,7 @@ fn safe(text: &str) -> String {
 }
 
 fn name(checkpoint: &StoredCheckpoint) -> String {
-    safe(&format!("{}/{}/{}", checkpoint.hub, checkpoint.group, checkpoint.partition))
+    safe(&checkpoint.label())
 }
 
 fn left_alone(others: &[OtherBlob]) -> Option<String> {

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::checker::{Anomaly, AnomalyKind, Counts, Events, Evidence, Fact, LagSample, Track, Verdict};
 
-pub const FORMAT: u32 = 1;
+pub const VERSION: u32 = 1;
 /// More would not be told apart on a timeline.
 const CHECKPOINTS_DRAWN: usize = 40;
 
@@ -20,7 +20,7 @@ const CHECKPOINTS_DRAWN: usize = 40;
 #[non_exhaustive]
 pub struct DrillReport {
     /// The version of this layout.
-    pub format: u32,
+    pub version: u32,
     /// The drill's name.
     pub drill: String,
     /// What it rehearses.
@@ -126,10 +126,8 @@ impl DrillReport {
 impl Anomaly {
     fn place(&self) -> String {
         let life = if self.life == 0 { "" } else { " of the new hub" };
-        format!(
-            "partition {}{life}, segment {}, {} to {}",
-            self.partition, self.segment, self.first, self.last
-        )
+        let until = if self.last == self.first { String::new() } else { format!(" to {}", self.last) };
+        format!("partition {}{life}, segment {}, {}{until}", self.partition, self.segment, self.first)
     }
 }
 

@@ -59,7 +59,11 @@ impl DrillReport {
 
         for alike in self.anomalies.chunk_by(|a, b| a.kind == b.kind) {
             let (first, more) = (&alike[0], alike.len() - 1);
-            let more = if more > 0 { format!(", and {more} more") } else { String::new() };
+            let more = match more {
+                0 => String::new(),
+                1 => ", and 1 more range".into(),
+                _ => format!(", and {more} more ranges"),
+            };
             paragraph(f, &first.kind.to_string(), &format!("{}{more}. {}", first.place(), first.cause))?;
             // On a pass too, but only for what is worst.
             if first.kind == self.anomalies[0].kind {

@@ -6,7 +6,7 @@ use super::waits::on_partitions;
 use super::{Halt, Run};
 use crate::checker::{AnomalyKind, Evidence, Verdict, check};
 use crate::drill::DrillReport;
-use crate::drill::report::{FORMAT, timelines};
+use crate::drill::report::{VERSION, timelines};
 
 impl Run<'_> {
     pub(super) fn judge(mut self, halt: Option<Halt>, took: Duration) -> DrillReport {
@@ -26,8 +26,7 @@ impl Run<'_> {
             self.doubts.push(format!(
                 "`{line}` names no event that the group was sent; print the partition and the offset"
             ));
-        }
-        if !findings.unobserved.is_empty() {
+        } else if !findings.unobserved.is_empty() {
             let refusal =
                 self.observer.progress.partitions.iter().find_map(|partition| partition.trouble.as_ref());
             let why = refusal.map_or(String::new(), |trouble| format!(": {}", trouble.reason));
@@ -51,7 +50,7 @@ impl Run<'_> {
         };
 
         DrillReport {
-            format: FORMAT,
+            version: VERSION,
             drill: self.drill.name().into(),
             about: self.drill.about().into(),
             seed: self.options.seed_in_force(),

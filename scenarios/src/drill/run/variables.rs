@@ -1,9 +1,8 @@
 //! What applications are told.
 
 use super::stage::Stage;
-use crate::application::Variables;
+use crate::application::{self, Variables};
 use crate::drill::{Drill, DrillOptions};
-use crate::toml_file::unknown;
 
 /// What `${NAME}` can stand for. One that a run does not set stands for nothing.
 const NAMES: &[&str] = &[
@@ -19,13 +18,7 @@ const NAMES: &[&str] = &[
 ];
 
 pub fn check(name: &str, value: &str) -> Result<(), String> {
-    if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
-        return Err(format!("{name:?} cannot be set as a variable"));
-    }
-    let used = value.split("${").skip(1).map(|rest| rest.split_once('}').map_or(rest, |(used, _)| used));
-    used.into_iter()
-        .find(|used| !NAMES.contains(used))
-        .map_or(Ok(()), |used| Err(unknown("variable", used, NAMES)))
+    application::check_variable(name, value, NAMES)
 }
 
 /// The text between `start` and the next `;`.
@@ -80,15 +73,9 @@ pub fn for_applications(drill: &Drill, options: &DrillOptions, stage: &Stage) ->
         set("AZURE_TOKEN_CREDENTIALS", "ManagedIdentityCredential");
     }
 
-    let expand = |value: &String| {
-        NAMES.iter().fold(value.clone(), |value, name| {
-            let known = pairs.iter().find(|(known, _)| known == name);
-            value.replace(&format!("${{{name}}}"), known.map_or("", |(_, value)| value))
-        })
-    };
-    let mapped =
-        drill.plan.variables.iter().map(|(name, value)| (name, value.get_ref())).chain(&options.variables);
-    let mapped: Vec<_> = mapped.map(|(name, value)| (name.clone(), expand(value))).collect();
+    let mapped = drill.plan.env.iter().map(|(name, value)| (name, value.get_ref())).chain(&options.variables);
+    let mapped: Vec<_> =
+        mapped.map(|(name, value)| (name.clone(), application::expand(value, NAMES, &pairs))).collect();
     [pairs, mapped].concat()
 }
 

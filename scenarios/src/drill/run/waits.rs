@@ -93,7 +93,13 @@ impl Run<'_> {
                 return Ok(idle.map(|fault| format!("`{}` has not", fault.name)));
             }
         };
-        Ok((!behind.is_empty()).then(|| format!("not so {}", on_partitions(&behind))))
+        let may_be_failing = condition == Condition::Read && self.consumers.has_applications();
+        let hint = if may_be_failing {
+            "; if the application fails on the drill's events, give it --bodies"
+        } else {
+            ""
+        };
+        Ok((!behind.is_empty()).then(|| format!("not so {}{hint}", on_partitions(&behind))))
     }
 
     /// An application may checkpoint every so many events, or only when one comes, so it is sent more until it does.
@@ -142,6 +148,11 @@ impl Run<'_> {
             // It may have reached the emulator since the last look.
             self.observe().await?;
             self.consumers.require_alive(self.observer.progress.signs_of_life)?;
+        }
+        if self.consumers.unreadable_line.is_some() {
+            return Err(Halt::Blind(
+                "the application's record of what it processed cannot be followed".into(),
+            ));
         }
         let is_late = wait.began.elapsed() > self.patience;
         let on_consumers =

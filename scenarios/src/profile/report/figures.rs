@@ -200,6 +200,7 @@ impl Figures<'_> {
             drain_seconds: drained,
             drain_rate,
             instances_needed: None,
+            deadline: None,
             busy_threads: tallies.iter().map(|tally| tally.busy / seconds.max(1e-3)).fold(0.0, f64::max),
             threads: tallies.iter().map(|tally| tally.threads).max().unwrap_or(0),
             time,

@@ -1,10 +1,8 @@
 //! From a run's figures to its verdict.
 
-use std::time::Duration;
-
-use super::bottleneck;
 use super::metrics::{METRICS, number};
 use super::results::{Check, Run, Verdict, processor_part};
+use super::{bottleneck, deadline};
 use crate::profile::spec::Spec;
 
 /// What a run ran on.
@@ -20,7 +18,7 @@ pub(super) struct Machine {
 pub(super) fn judged(spec: &Spec, mut run: Run, machine: Machine) -> Run {
     run.metrics = METRICS.iter().filter_map(|metric| Some((metric.key.into(), (metric.of)(&run)?))).collect();
     run.bottleneck = bottleneck::find(spec, &run, machine);
-    plan_instances(spec, &mut run, machine);
+    deadline::answer(spec, &mut run, machine);
     run.notes.extend(notes(&run, machine));
 
     let (wrong, slow) = (anomalies(&run, machine), shortfalls(spec, &run, machine));
@@ -65,6 +63,7 @@ fn shortfalls(spec: &Spec, run: &Run, machine: Machine) -> Vec<String> {
     // Someone else's backlog may be far more than anyone means to wait for.
     let unread = checks(run, machine).filter(|(_, check)| check.unread > 0 && !machine.read_only);
     reasons.extend(unread.map(|(who, check)| ran_out(who, check.unread, "unread")));
+    reasons.extend(deadline::misses(spec, run));
     for metric in METRICS {
         let Some((key, limit)) =
             metric.threshold.and_then(|(key, limit)| Some((key, limit(&spec.thresholds)?)))
@@ -83,62 +82,6 @@ fn shortfalls(spec: &Spec, run: &Run, machine: Machine) -> Vec<String> {
         }
     }
     reasons
-}
-
-/// Instances must drain the backlog in time and take the live load meanwhile.
-fn plan_instances(spec: &Spec, run: &mut Run, machine: Machine) {
-    let Some(deadline) = spec.deadline else { return };
-    for index in 0..run.processors.len() {
-        let processor = &run.processors[index];
-        let part = processor_part(&processor.name);
-        let Some(rate) = processor.drain_rate.filter(|rate| *rate > 0.0) else {
-            run.notes.push(format!(
-                "{part} drained no backlog, so its top speed and the instances it needs are unknown"
-            ));
-            continue;
-        };
-        let paths = spec.paths_to(spec.hub_of(&spec.processors[&processor.name].hub));
-        let live: f64 =
-            paths.iter().filter_map(|path| run.producers.get(path.producer)).map(|each| each.offered).sum();
-        let backlog = deadline.backlog.unwrap_or(processor.backlog) as f64;
-        let wanted = backlog / deadline.within.as_secs_f64() + live;
-        let needed = (wanted * processor.instances as f64 / rate).ceil().max(1.0) as u64;
-        let partitions =
-            run.hubs.iter().find(|hub| hub.name == processor.hub).map_or(0, |hub| hub.partitions.len());
-        let limit = bottleneck::of_processor(spec, run, processor, machine);
-        let plural = |count| if count == 1 { "" } else { "s" };
-        let remedy = if needed > processor.instances as u64 && !bottleneck::scales_out(&limit, processor) {
-            let wider = number((wanted * partitions as f64 / rate).ceil());
-            match &*limit.limit {
-                "wait" | "endpoint-latency" => {
-                    format!("about {wider} partitions; more instances would not help")
-                }
-                // What a command waits for cannot be seen from outside.
-                "waiting" => format!(
-                    "about {wider} partitions if each waits by itself, or {needed} instances if one wait holds up \
-                     them all"
-                ),
-                other => format!("a change to its limit, which is {other}; more instances would not help"),
-            }
-        } else if needed > partitions as u64 {
-            format!(
-                "{needed} instances, and the hub has only {partitions} partition{}",
-                plural(partitions as u64)
-            )
-        } else {
-            let each = number(rate / processor.instances as f64);
-            run.processors[index].instances_needed = Some(needed);
-            format!("{needed} instance{} at {each} events/s each", plural(needed))
-        };
-        let takes = match Duration::try_from_secs_f64((backlog / (rate - live)).ceil()) {
-            Ok(time) => {
-                format!("would drain {} events in {}", number(backlog), humantime::format_duration(time))
-            }
-            Err(_) => "would never catch up with the live load".into(),
-        };
-        let within = humantime::format_duration(deadline.within);
-        run.notes.push(format!("{part} {takes}; {within} needs {remedy}"));
-    }
 }
 
 fn notes(run: &Run, machine: Machine) -> Vec<String> {
@@ -211,7 +154,7 @@ mod tests {
     }
 
     fn judge(extra: &str, run: Run) -> Run {
-        let text = format!("hubs.in.partitions = 8\nproducers.p.rate = 1\nprocessors.a = {{}}\n{extra}");
+        let text = format!("hubs.in.partitions = 8\nproducers.p.rate = 1\nprocessors.a.batch = 100\n{extra}");
         judged(&toml::from_str(&text).unwrap(), run, Machine { ours: true, cores: 2, ..Machine::default() })
     }
 
@@ -308,5 +251,41 @@ mod tests {
         let mut slow = lagging(Activity::Working);
         slow.processors[0].drain_rate = Some(90.0);
         assert!(answer(slow).contains("would never catch up"));
+    }
+
+    #[test]
+    fn a_deadline_fails_a_run_only_if_it_is_required() {
+        let run = |keys: &str| {
+            judge(&format!("deadline = {{ backlog = 18_000, {keys} }}"), lagging(Activity::Waiting))
+        };
+        let missed = run("within = '10s'");
+        let found = missed.processors[0].deadline.unwrap();
+        assert_eq!((found.drain_seconds, found.met, found.partitions_needed), (Some(20.0), false, Some(16)));
+        let verdicts =
+            [missed, run("within = '10s', required = true"), run("within = '20s', required = true")];
+        assert_eq!(verdicts.map(|run| run.verdict), [Verdict::Pass, Verdict::Fail, Verdict::Pass]);
+    }
+
+    #[test]
+    fn advice_stays_within_what_a_hub_can_have() {
+        let mut command = lagging(Activity::Waiting);
+        (command.processors[0].evidence, command.processors[0].backlog) = ("delivered".into(), 1000);
+        command.processors[0].time.clear();
+        let answer = |backlog: u64| {
+            judge(
+                &format!(
+                    "processors.a.command = 'app'\ndeadline = {{ within = '10s', backlog = {backlog} }}"
+                ),
+                command.clone(),
+            )
+            .notes
+            .concat()
+        };
+        let (near, far) = (answer(100_000), answer(10_000_000));
+        assert!(
+            near.contains("21 instances and as many partitions") && near.contains("a backlog of 24,000"),
+            "{near}"
+        );
+        assert!(far.contains("about 8,001 partitions (a hub has at most 1,024)"), "{far}");
     }
 }

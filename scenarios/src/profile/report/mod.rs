@@ -2,6 +2,7 @@
 
 mod bottleneck;
 mod compare;
+mod deadline;
 mod figures;
 mod html;
 mod judge;

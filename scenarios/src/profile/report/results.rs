@@ -121,6 +121,8 @@ pub(super) struct ProcessorResult {
     /// Events a second while there was a backlog.
     pub drain_rate: Option<f64>,
     pub instances_needed: Option<u64>,
+    /// Where the profile has a deadline, and this processor drained a backlog to judge it by.
+    pub deadline: Option<DeadlineResult>,
     /// The threads that had work to do on average, in its busiest instance, and how many it had.
     pub busy_threads: f64,
     pub threads: usize,
@@ -128,6 +130,17 @@ pub(super) struct ProcessorResult {
     pub time: BTreeMap<Activity, f64>,
     #[serde(flatten)]
     pub check: Check,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct DeadlineResult {
+    pub backlog: u64,
+    pub within_seconds: f64,
+    /// At the rate that was measured. `None` if it would never catch up with the live load.
+    pub drain_seconds: Option<f64>,
+    pub met: bool,
+    /// Where it is missed, and each partition's waiting is or may be the limit.
+    pub partitions_needed: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

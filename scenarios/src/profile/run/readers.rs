@@ -10,9 +10,9 @@ use super::deliveries::Deliveries;
 use super::part::{Part, available_cores, pinned};
 use super::session::Stage;
 use super::{ProfileError, Result};
-use crate::application::{Application, Name, Variables, shell};
+use crate::application::{Application, Name, Variables, expand, shell};
 use crate::profile::report::processor_part;
-use crate::profile::spec::{Command, Processor, Spec};
+use crate::profile::spec::{COMMAND_VARIABLES, Command, Processor, Spec};
 use crate::profile::worker::CONTAINER;
 use crate::profile::worker::protocol::{Addresses, ConsumeJob, Job, Order, Origin, Status, Tally};
 
@@ -171,11 +171,7 @@ impl Readers {
         .pairs();
         variables.push(("HUBSIM_BATCH".into(), settings.batch.to_string()));
         variables.push(("HUBSIM_PREFETCH".into(), settings.prefetch.to_string()));
-        let expand = |text: &String| {
-            variables
-                .iter()
-                .fold(text.clone(), |text, (name, value)| text.replace(&format!("${{{name}}}"), value))
-        };
+        let expand = |text| expand(text, COMMAND_VARIABLES, &variables);
         let own: Vec<_> = settings.env.iter().map(|(name, text)| (name.clone(), expand(text))).collect();
         variables.extend(own);
         let command: Vec<OsString> = match command {
