@@ -248,6 +248,9 @@ async fn a_reset_is_backed_up_and_can_be_restored_and_other_blobs_are_left_alone
         kept.status == 2 && kept.err.contains("nothing was changed"),
         "a backup is never overwritten: {kept:?}"
     );
+    for elsewhere in ["--hub other", "--group other", "--partition 1"] {
+        assert!(clinic.run(&format!("restore 384-1.json {elsewhere}")).out.contains("nothing to change"));
+    }
     assert_eq!(clinic.run("restore 384-1.json --apply").status, 0);
     let after = clinic.store.list_blobs("").await.unwrap();
     assert!(
@@ -273,4 +276,17 @@ async fn a_checkpoint_that_moves_after_the_plan_is_not_overwritten() {
     let refusal = doctor.apply(&plan, &clinic.serving.scratch.path().join("backup")).await.unwrap_err();
     assert!(refusal.to_string().contains("something else has written it"), "{refusal}");
     assert_eq!(clinic.stored().await["offset"], "128");
+}
+
+#[tokio::test]
+async fn migrate_does_not_pass_the_events_of_a_hub_that_was_recreated_after_a_promotion() {
+    let clinic = Clinic::replicated().await;
+    clinic.serving.says("geo failover --to west");
+    clinic.send("a", 30).await;
+    clinic.checkpoint("2:29:4294969152", 29).await;
+    for line in ["clock advance 1m", "hub delete orders", "hub create orders --partitions 1 --group app"] {
+        clinic.serving.says(line);
+    }
+    clinic.send("b", 3).await;
+    assert_eq!(clinic.migrate_and_resume().await, "bbb.");
 }

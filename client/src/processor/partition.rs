@@ -45,7 +45,8 @@ pub(super) async fn run<H: EventHandler>(
         }
         Err(reason) => reason,
     };
-    (reason == CloseReason::Failed).then_some(restart)
+    // Without ownership there is no other processor that has gone on from here.
+    (reason == CloseReason::Failed || partition.shared.settings.ownership.is_none()).then_some(restart)
 }
 
 fn context<H: EventHandler>(shared: &Arc<Shared<H>>, id: &str) -> PartitionContext {

@@ -40,6 +40,9 @@ pub struct Idempotence {
 
 impl Idempotence {
     /// Joins a producer group. A member with a higher `owner_level` shuts out those with lower ones.
+    ///
+    /// Give each new instance a higher level. If two live producers share an id and a level, the events of one
+    /// are acknowledged as resends of the other's, and are not stored.
     pub fn group(producer_id: i64, owner_level: i16) -> Self {
         Self { producer_id: Some(producer_id), owner_level: Some(owner_level) }
     }

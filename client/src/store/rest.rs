@@ -156,11 +156,14 @@ impl Account {
 
     fn new(service: Service, url: &str, auth: Auth) -> Result<Self> {
         let invalid = || {
-            let message = format!("the {service:?} endpoint is not an http or https URL without a query");
+            let message =
+                format!("the {service:?} endpoint is not an http or https URL without a query or a user");
             Error::new(ErrorKind::ConnectionString, message)
         };
         let url = url.parse::<Uri>().ok().filter(|url| url.query().is_none()).ok_or_else(invalid)?;
-        let (Some(scheme @ ("http" | "https")), Some(authority)) = (url.scheme_str(), url.authority()) else {
+        let (Some(scheme @ ("http" | "https")), Some(authority)) =
+            (url.scheme_str(), url.authority().filter(|authority| !authority.as_str().contains('@')))
+        else {
             return Err(invalid());
         };
         let roots = if scheme == "https" { tls::roots(None)? } else { rustls::RootCertStore::empty() };

@@ -285,6 +285,20 @@ async fn a_partition_that_fails_to_receive_closes_and_opens_again_without_skippi
 }
 
 #[tokio::test]
+async fn a_processor_with_no_store_keeps_its_place_when_it_is_displaced() {
+    let (hub, recorder) = (Hub::start(1).await, Recorder::default());
+    let builder = hub.processor(hub.options()).initial_position(EventPosition::latest());
+    let _processor = builder.start(recorder.clone()).await.unwrap();
+    recorder.wait_for_open(1).await;
+    let (consumer, outranking) = (hub.consumer().await, ReadOptions::default().owner_level(1));
+    let usurper = consumer.read_with("0", EventPosition::latest(), outranking).await.unwrap();
+    until("it is displaced", || !recorder.seen.lock().closed.is_empty()).await;
+    hub.send(0, names("e", 0..1)).await;
+    drop(usurper);
+    recorder.wait_for("e0").await;
+}
+
+#[tokio::test]
 async fn settings_that_cannot_work_are_refused() {
     let hub = Hub::start(1).await;
     let builder = hub.processor(hub.options());

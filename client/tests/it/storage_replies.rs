@@ -160,6 +160,13 @@ fn development_storage_can_be_on_another_host() {
     assert!(shown.contains("http://azurite:10000/devstoreaccount1"), "{shown}");
 }
 
+#[test]
+fn a_password_in_the_endpoint_is_refused_and_not_repeated() {
+    let text = "BlobEndpoint=http://me:s3cret@localhost/a;SharedAccessSignature=sig=x";
+    let error = BlobStore::new(text, "checkpoints").unwrap_err().to_string();
+    assert!(error.contains("or a user") && !error.contains("s3cret"), "{error}");
+}
+
 #[tokio::test]
 async fn an_answer_over_the_limit_is_refused_by_name_and_not_asked_for_again() {
     let script = Script::of(&[&format!("200 OK\r\n\r\n{}", " ".repeat((64 << 20) + 1)), WRITTEN]).await;

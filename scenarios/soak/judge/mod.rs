@@ -135,14 +135,16 @@ impl Fates {
         for (place, to) in &self.excused {
             history.push(Fact::Cut(spans([*place])[0], Cutter::Forced { to: to.clone() }.into()));
         }
+        // A reader of committed events is not owed these, so for it they were never there.
+        let (hidden, owed): (Vec<Place>, Vec<Place>) = self
+            .log
+            .iter()
+            .copied()
+            .partition(|place| group == Group::Kafka && self.uncommitted.contains(place));
+        history.extend(spans(hidden).into_iter().map(Fact::Removed));
         let given = record.given[group as usize].iter().map(|(place, _)| *place);
         history.extend(spans(given).into_iter().map(|span| Fact::Processed { instance: 0, span }));
-        history.push(Fact::Audited(spans(self.log.iter().copied())));
-        if group == Group::Kafka {
-            history.extend(
-                spans(self.uncommitted.intersection(&self.log).copied()).into_iter().map(Fact::Removed),
-            );
-        }
+        history.push(Fact::Audited(spans(owed)));
         history
     }
 }

@@ -1,6 +1,7 @@
 //! One pass over the history, and the set arithmetic that follows it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::causes::{self, Explanation, Opening, Setting};
 use super::{
@@ -26,6 +27,8 @@ struct Pass<'a> {
     stored: Events,
     log: Events,
     removed: Events,
+    /// Removed events that the group had moved past while they were in the log.
+    passed: Events,
     cuts: Vec<(Span, &'a Cutter)>,
     given: Events,
     repeated: Events,
@@ -46,14 +49,21 @@ struct Pass<'a> {
 
 #[derive(Default)]
 struct TrackState<'a> {
-    /// Each with its index in the history.
-    openings: Vec<(usize, Opening<'a>)>,
+    openings: Vec<(Opened, Opening<'a>)>,
     /// The numbers at which the group's first and latest links started, moved back by any cut since.
     first_position: Option<u64>,
     latest_position: u64,
     /// Since the latest link opened.
     trouble: Option<&'a Trouble>,
     cut: Option<Span>,
+}
+
+/// When a link opened.
+struct Opened {
+    /// In the history.
+    index: usize,
+    /// The last event that had been stored.
+    end: Option<Position>,
 }
 
 struct Stream {
@@ -70,10 +80,7 @@ impl<'a> Pass<'a> {
                 self.log.insert(*span);
             }
             Fact::Acknowledged(span) => self.acknowledged.insert(*span),
-            Fact::Removed(span) => {
-                self.removed.insert(*span);
-                self.log.remove(*span);
-            }
+            Fact::Removed(span) => self.remove(*span),
             Fact::Cut(span, cutter) => self.cut(*span, cutter),
             Fact::Promoted => self.promoted = true,
             Fact::Reborn { life, by_alias } => (self.life, self.by_alias) = (*life, *by_alias),
@@ -93,6 +100,26 @@ impl<'a> Pass<'a> {
             Fact::LagSample { step } => self.sample_lag(*step),
             Fact::Audited(found) => self.log = found.iter().copied().collect(),
         }
+    }
+
+    fn remove(&mut self, span: Span) {
+        let Range { start, end } = self.covered(span.track);
+        self.log
+            .within(span)
+            .filter_map(|held| held.clip(start, end))
+            .for_each(|held| self.passed.insert(held));
+        self.removed.insert(span);
+        self.log.remove(span);
+    }
+
+    /// The numbers from the group's first position to the furthest that it has reached in the log.
+    fn covered(&self, track: Track) -> Range<u64> {
+        let state = self.tracks.get(&track);
+        let first = state.and_then(|state| state.first_position).unwrap_or(0);
+        let furthest = self.given.on(track).rev().find_map(|given| self.log.within(given).last());
+        let reached =
+            furthest.map_or(0, |last| last.last + 1).max(state.map_or(0, |state| state.latest_position));
+        first..reached.max(first)
     }
 
     fn cut(&mut self, span: Span, cutter: &'a Cutter) {
@@ -120,11 +147,12 @@ impl<'a> Pass<'a> {
         let opening = Opening { attach, setting: self.setting(attach.track) };
         // A group that read the partition in an earlier life is owed the whole of this one.
         let is_new = self.read_partitions.insert(attach.track.partition);
+        let end = self.stored.on(attach.track).next_back().map(Span::end);
         let track = self.tracks.entry(attach.track).or_default();
         track.first_position.get_or_insert(if is_new { attach.first } else { 0 });
         track.latest_position = attach.first;
         track.trouble = None;
-        track.openings.push((index, opening));
+        track.openings.push((Opened { index, end }, opening));
     }
 
     /// `started` is where an instance began in the history. A link has none, since it never restarts.
@@ -133,12 +161,21 @@ impl<'a> Pass<'a> {
         let stream = self.streams.entry((stream, span.track)).or_insert_with(|| Stream {
             furthest: span.start(),
             next_opening: started
-                .map_or(usize::MAX, |at| openings.partition_point(|(index, _)| *index < at) + 1),
+                .map_or(usize::MAX, |at| openings.partition_point(|(opened, _)| opened.index < at) + 1),
         });
         let fresh = if span.start() < stream.furthest { self.given.outside(span) } else { Vec::new() };
         if !fresh.is_empty() {
             let later = openings.get(stream.next_opening..).unwrap_or_default();
-            match later.iter().position(|(_, opening)| opening.attach.first <= span.first) {
+            // A restart goes back from an event that was there by then, to where its link begins. A library may
+            // read that first event only to check it.
+            let explains = |(opened, opening): &(Opened, Opening<'_>)| {
+                let first = opening.attach.first;
+                let before = Span { first, ..span }.clip(first, span.first);
+                let passed_over =
+                    before.into_iter().flat_map(|before| self.log.within(before)).map(Span::count);
+                Some(stream.furthest) <= opened.end && first <= span.first && passed_over.sum::<u64>() <= 1
+            };
+            match later.iter().position(explains) {
                 Some(restart) => {
                     stream.next_opening += restart + 1;
                     stream.furthest = span.end();
@@ -185,19 +222,16 @@ impl<'a> Pass<'a> {
 
     /// Splits what the group never got into what it has passed, and what it has not reached.
     fn unread(&self) -> (Events, Events, BTreeSet<u32>) {
-        let (mut skipped, mut stalled, mut unobserved) = <(Events, Events, BTreeSet<u32>)>::default();
-        let read = self.log.common(&self.given);
+        let (mut skipped, mut stalled) = (self.passed.minus(&self.given), Events::default());
+        let (mut unobserved, mut covered) = (BTreeSet::new(), BTreeMap::new());
         for span in self.log.minus(&self.given).spans() {
             if !self.read_partitions.contains(&span.track.partition) {
                 unobserved.insert(span.track.partition);
                 continue;
             }
-            let state = self.tracks.get(&span.track);
-            let first = state.and_then(|state| state.first_position).unwrap_or(0);
-            let furthest = read.on(span.track).next_back().map_or(0, |last| last.last + 1);
-            let reached = furthest.max(first).max(state.map_or(0, |state| state.latest_position));
-            span.clip(first, reached).into_iter().for_each(|span| skipped.insert(span));
-            span.clip(reached, u64::MAX).into_iter().for_each(|span| stalled.insert(span));
+            let Range { start, end } = *covered.entry(span.track).or_insert_with(|| self.covered(span.track));
+            span.clip(start, end).into_iter().for_each(|span| skipped.insert(span));
+            span.clip(end, u64::MAX).into_iter().for_each(|span| stalled.insert(span));
         }
         (skipped, stalled, unobserved)
     }

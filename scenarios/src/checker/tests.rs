@@ -208,3 +208,23 @@ fn a_drill_can_bound_repeats_and_demand_a_failure() {
     assert_eq!(expected.broken_by(&findings, true), broken);
     assert_eq!(expected.broken_by(&findings, false), broken[1..]);
 }
+
+#[test]
+fn a_reconnect_does_not_excuse_a_later_reordering() {
+    let resumed = "x-opt-offset > '1:9:576'";
+    let live = Story::begun().read(0, 9).attach(resumed, 10).send(10, 19).read(11, 19).read(10, 10);
+    let backlog =
+        Story::begun().read(0, 9).send(10, 19).attach(resumed, 10).read(10, 13).read(15, 19).read(14, 14);
+    for story in [live, backlog] {
+        assert_eq!(story.judged(), ("1 reordered".into(), false));
+    }
+}
+
+#[test]
+fn a_skip_still_counts_once_its_event_has_expired() {
+    let expiry = |first, last| Fact::Removed(span(1, first, last));
+    let dropped = Story::begun().read(0, 3).read(5, 9).and(expiry(0, 4)).and(expiry(5, 9));
+    assert_eq!(dropped.judged(), ("1 skipped".into(), false));
+    let overtaken = Story::begun().read(0, 3).and(expiry(0, 4)).read(5, 9).and(expiry(5, 9));
+    assert_eq!(overtaken.judged(), ("exact".into(), true));
+}

@@ -10,7 +10,7 @@ use super::lookup::{Found, Seen};
 /// Segments up to this were written by the first primary, and so have replaced nothing.
 pub(super) const LAST_UNPROMOTED_SEGMENT: u64 = 1;
 /// Blob times are in whole seconds, and come from another clock than enqueued times.
-const CLOCK_SLACK: Duration = Duration::from_secs(5);
+pub(super) const CLOCK_SLACK: Duration = Duration::from_secs(5);
 
 /// What has become of a checkpoint's event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

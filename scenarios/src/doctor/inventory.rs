@@ -23,6 +23,20 @@ pub struct CheckpointSelection {
     pub partition: Option<String>,
 }
 
+fn is_chosen(choice: Option<&str>, name: &str) -> bool {
+    choice.is_none_or(|choice| choice.eq_ignore_ascii_case(name))
+}
+
+impl CheckpointSelection {
+    pub(super) fn has_group(&self, hub: &str, group: &str) -> bool {
+        is_chosen(self.hub.as_deref(), hub) && is_chosen(self.group.as_deref(), group)
+    }
+
+    pub(super) fn has_partition(&self, id: &str) -> bool {
+        is_chosen(self.partition.as_deref(), id)
+    }
+}
+
 /// A checkpoint blob, as its library wrote it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -148,9 +162,6 @@ impl CheckpointInventory {
         let blobs: BTreeMap<_, _> = blobs.into_iter().map(|blob| (blob.name.clone(), blob)).collect();
         let (mut checkpoints, mut others, mut owners, mut prefixes) =
             (Vec::new(), Vec::new(), BTreeMap::new(), Vec::new());
-        let wanted = |choice: &Option<String>, name: &str| {
-            choice.as_ref().is_none_or(|choice| choice.eq_ignore_ascii_case(name))
-        };
         for (name, blob) in &blobs {
             let mut leave = |why: String| others.push(OtherBlob { blob: name.clone(), why });
             let parts: Vec<&str> = name.split('/').collect();
@@ -168,7 +179,7 @@ impl CheckpointInventory {
             {
                 owners.insert(format!("{prefix}{partition}"), owner.clone());
             }
-            if !wanted(&selection.hub, &hub) || !wanted(&selection.group, group) {
+            if !selection.has_group(&hub, group) {
                 continue;
             }
             if selection.host.as_ref().is_some_and(|wanted| !same_host(host, wanted)) {
@@ -176,7 +187,7 @@ impl CheckpointInventory {
                 continue;
             }
             prefixes.push(prefix);
-            if *kind == "ownership" || !wanted(&selection.partition, partition) {
+            if *kind == "ownership" || !selection.has_partition(partition) {
                 continue;
             }
             match Checkpoint::from_metadata(partition, &blob.metadata) {

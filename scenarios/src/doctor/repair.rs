@@ -9,7 +9,7 @@ use hubsim_client::ErrorKind;
 use hubsim_client::unstable::BlobCondition;
 use serde::{Deserialize, Serialize};
 
-use super::diagnosis::SafePlace;
+use super::diagnosis::{CLOCK_SLACK, SafePlace};
 use super::inventory::{CheckpointInventory, OffsetKind, OtherBlob};
 use super::lookup::{Hub, Seen};
 use super::{CheckpointStatus, Doctor, DoctorError};
@@ -152,10 +152,13 @@ impl Doctor {
                     if !hubs.contains_key(&checkpoint.hub) {
                         hubs.insert(checkpoint.hub.clone(), self.open(&checkpoint.hub).await?);
                     }
-                    // Never forward, whatever the hub says: that alone could skip.
+                    // Never forward, in number or in time: in a recreated hub, low numbers are new events too.
+                    let handled_by =
+                        checkpoint.parsed.enqueued_time.unwrap_or(checkpoint.written_at + CLOCK_SLACK);
                     let early = |event: &Seen| {
                         event.segment.is_some_and(|at| at <= segment)
                             && Some(event.sequence) <= checkpoint.sequence_number
+                            && event.enqueued <= handled_by
                     };
                     let event = hubs[&checkpoint.hub].last_where(&checkpoint.partition, early).await?;
                     let repeats = if finding.status == CheckpointStatus::Unknown {
@@ -199,11 +202,8 @@ impl Doctor {
                 "no processor of '{name}' in the group '{group}' has used this container"
             )));
         }
-        let partitions: Vec<&String> = hub
-            .partitions
-            .iter()
-            .filter(|id| self.selection.partition.as_ref().is_none_or(|only| only == *id))
-            .collect();
+        let partitions: Vec<&String> =
+            hub.partitions.iter().filter(|id| self.selection.has_partition(id)).collect();
         if partitions.is_empty() {
             return Err(DoctorError::Invalid(format!(
                 "'{name}' has the partitions 0 to {}",
@@ -258,14 +258,17 @@ impl Doctor {
         let saved: Backup = serde_json::from_slice(&bytes).map_err(not_a_backup)?;
         let (inventory, mut plan) = (self.inventory().await?, RepairPlan::default());
         for change in saved.changes {
-            if change.blob.rsplit('/').nth(1) != Some("checkpoint") {
+            let parts: Vec<&str> = change.blob.split('/').collect();
+            let [_, hub @ .., group, "checkpoint", partition] = &parts[..] else {
                 return Err(invalid(format!("{:?} is not the name of a checkpoint", change.blob)));
+            };
+            if !(self.selection.has_group(&hub.join("/"), group) && self.selection.has_partition(partition)) {
+                continue;
             }
-            let moved = inventory.blobs.get(&change.blob).map(|blob| &blob.metadata) != change.after.as_ref();
-            let why = if moved {
-                "as in the backup, although it has been written again since"
-            } else {
-                "as in the backup"
+            let why = match inventory.blobs.get(&change.blob).map(|blob| &blob.metadata) {
+                now if now == change.after.as_ref() => "as in the backup",
+                Some(_) => "as in the backup, although it has been written again since",
+                None => "as in the backup, although it is not there now: is this the same container?",
             };
             plan.add(&inventory, change.blob, |_| change.before, why.into());
         }
