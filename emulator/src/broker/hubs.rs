@@ -409,7 +409,7 @@ impl Namespace {
         let hub = state.hub(name)?;
         let mut change = Change::default();
         hub.plan_delete(self, &mut change);
-        self.shared.store.catalogue.commit(change)?;
+        self.shared.store.catalogue.commit_to_free(change)?;
         let why = deleted(self.name(), &hub.record.name);
         self.end_senders(&why, |sender| sender.hub == hub.record.incarnation);
         for partition in &hub.partitions {
@@ -442,7 +442,8 @@ impl Namespace {
             }
         }
         self.announce_change(&state);
-        Ok(self.shared.store.catalogue.flush()?)
+        hub.partitions.iter().try_for_each(|partition| partition.lock().log.free_expired())?;
+        Ok(self.shared.store.catalogue.commit_to_free(Change::default())?)
     }
 
     /// Brings a log up to date, before anything is worked out from its ends.

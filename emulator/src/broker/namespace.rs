@@ -224,7 +224,8 @@ impl Namespace {
         let state = self.state.read();
         for hub in state.hubs.values() {
             for partition in &hub.partitions {
-                expired = expired.and(self.expire(hub, &mut partition.lock().log));
+                let log = &mut partition.lock().log;
+                expired = expired.and(self.expire(hub, log).and_then(|()| Ok(log.free_expired()?)));
             }
         }
         let unsettled = matches!(state.geo().mode(), Mode::BecomingSynchronous { .. })
@@ -246,7 +247,7 @@ impl Namespace {
         change.remove(state.record.key());
         Coordinator::plan_delete(&self.shared.store, &self.name, &mut change)?;
         state.hubs.values().for_each(|hub| hub.plan_delete(self, &mut change));
-        self.shared.store.catalogue.commit(change)?;
+        self.shared.store.catalogue.commit_to_free(change)?;
         state.deleted = true;
         state.hubs.clear();
         let why = Refusal::Disconnected(format!("The namespace '{}' was deleted.", self.name));

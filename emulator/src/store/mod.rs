@@ -111,7 +111,7 @@ impl Store {
             }
             remote::ledger::doom_hub(&self.catalogue, hub, &mut change)?;
             change.remove(key);
-            self.catalogue.commit(change)?;
+            self.catalogue.commit_to_free(change)?;
         }
         Ok(())
     }

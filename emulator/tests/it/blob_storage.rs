@@ -67,6 +67,21 @@ async fn blobs_their_versions_and_their_leases_survive_a_restart() {
 }
 
 #[tokio::test]
+async fn any_range_of_a_large_blob_reads_back() {
+    let (emulator, slice) = (start().await, 63 << 10);
+    let content: String = (0..30_000).map(|number| format!("{number:07}")).collect();
+    assert_eq!(blob(&emulator, &format!("PUT /devstoreaccount1/c01/a\n{PUT}"), &content).await.status, 201);
+    for (first, last) in
+        [(0, 209_999), (0, slice - 1), (slice - 1, slice), (slice, slice), (5, 3 * slice + 5)]
+    {
+        let read =
+            blob(&emulator, &format!("GET /devstoreaccount1/c01/a\nx-ms-range: bytes={first}-{last}"), "")
+                .await;
+        assert!(read.body == content[first..=last], "{first} to {last}");
+    }
+}
+
+#[tokio::test]
 async fn overwriting_a_large_blob_does_not_fill_the_disk() {
     let (emulator, content) = (start().await, "x".repeat(200_000));
     for _ in 0..100 {

@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::model::blob::{Blob, BlobRefusal, Container};
+use crate::model::blob::{Blob, BlobRefusal, Block, Container};
 use crate::store::{Catalogue, Change, StoreError};
 
 /// One key for each account that has ever held anything.
 const ACCOUNTS: &str = "blob-account/";
+/// Content is stored in slices, since the catalogue rounds a value up to a power of two, reads it whole, and may
+/// copy it when a neighbour changes. This is part of the stored format.
+const SLICE_BYTES: usize = 63 << 10;
 
 impl From<StoreError> for BlobRefusal {
     fn from(error: StoreError) -> Self {
@@ -36,7 +39,7 @@ impl BlobAccount {
         let mut change = Change::default();
         catalogue.keys(&format!("blob/{id}/"))?.into_iter().for_each(|key| change.remove(key));
         change.remove(format!("{ACCOUNTS}{id}"));
-        catalogue.commit(change)
+        catalogue.commit_to_free(change)
     }
 
     pub fn load(catalogue: &Catalogue, id: u64) -> Result<Self, StoreError> {
@@ -62,8 +65,13 @@ impl BlobAccount {
         format!("blob/{}/blob/{container}/{name}", self.id)
     }
 
-    fn piece_key(&self, piece: u64) -> String {
-        format!("blob/{}/piece/{piece}", self.id)
+    fn slice_key(&self, piece: u64, slice: usize) -> String {
+        format!("blob/{}/piece/{piece}/{slice:04}", self.id)
+    }
+
+    fn remove_content(&self, block: &Block, change: &mut Change) {
+        let slices = (block.size as usize).div_ceil(SLICE_BYTES);
+        (0..slices).for_each(|slice| change.remove(self.slice_key(block.piece, slice)));
     }
 
     pub fn containers(&self) -> &BTreeMap<String, StoredContainer> {
@@ -108,10 +116,10 @@ impl BlobAccount {
         change.remove(self.container_key(container));
         for (name, blob) in self.containers.get(container).iter().flat_map(|container| &container.blobs) {
             change.remove(self.blob_key(container, name));
-            blob.pieces().for_each(|piece| change.remove(self.piece_key(piece)));
+            blob.all_blocks().for_each(|block| self.remove_content(block, &mut change));
             weight += blob.weight(name);
         }
-        catalogue.commit(change)?;
+        catalogue.commit_to_free(change)?;
         self.containers.remove(container);
         self.weight -= weight;
         Ok(())
@@ -128,17 +136,22 @@ impl BlobAccount {
         let (mut change, key) = (Change::default(), self.blob_key(container, name));
         let before = self.containers.get(container).and_then(|container| container.blobs.get(name));
         let kept: BTreeSet<u64> = after.iter().flat_map(Blob::pieces).collect();
-        for gone in before.into_iter().flat_map(Blob::pieces).filter(|piece| !kept.contains(piece)) {
-            change.remove(self.piece_key(gone));
+        for gone in before.into_iter().flat_map(Blob::all_blocks).filter(|block| !kept.contains(&block.piece))
+        {
+            self.remove_content(gone, &mut change);
         }
         if let Some((piece, bytes)) = piece.filter(|(piece, _)| kept.contains(piece)) {
-            change.put_bytes(self.piece_key(piece), bytes);
+            for (slice, bytes) in bytes.chunks(SLICE_BYTES).enumerate() {
+                change.put_bytes(self.slice_key(piece, slice), bytes);
+            }
         }
-        match &after {
-            Some(blob) => change.put(key, blob),
-            None => change.remove(key),
+        if let Some(blob) = &after {
+            change.put(key, blob);
+            catalogue.commit(change)?;
+        } else {
+            change.remove(key);
+            catalogue.commit_to_free(change)?;
         }
-        catalogue.commit(change)?;
         let weigh = |blob: Option<&Blob>| blob.map_or(0, |blob| blob.weight(name));
         self.weight = self.weight - weigh(before) + weigh(after.as_ref());
         if let Some(container) = self.containers.get_mut(container) {
@@ -154,9 +167,16 @@ impl BlobAccount {
         let (mut content, mut start) = (Vec::with_capacity((range.end - range.start) as usize), 0);
         for block in &blob.blocks {
             let within = |at: u64| at.saturating_sub(start).min(block.size) as usize;
-            let wanted = within(range.start)..within(range.end);
-            if !wanted.is_empty() {
-                catalogue.append_bytes(&self.piece_key(block.piece), wanted, &mut content)?;
+            let (mut at, end) = (within(range.start), within(range.end));
+            while at < end {
+                let (slice, from) = (at / SLICE_BYTES, at % SLICE_BYTES);
+                let length = (end - at).min(SLICE_BYTES - from);
+                catalogue.append_bytes(
+                    &self.slice_key(block.piece, slice),
+                    from..from + length,
+                    &mut content,
+                )?;
+                at += length;
             }
             start += block.size;
         }

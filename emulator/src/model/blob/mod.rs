@@ -96,14 +96,17 @@ impl Blob {
         self.blocks.iter().map(|block| block.size).sum()
     }
 
+    pub fn all_blocks(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.iter().chain(&self.staged)
+    }
+
     pub fn pieces(&self) -> impl Iterator<Item = u64> {
-        self.blocks.iter().chain(&self.staged).map(|block| block.piece)
+        self.all_blocks().map(|block| block.piece)
     }
 
     /// What it counts for against [`MAX_ACCOUNT_BYTES`].
     pub fn weight(&self, name: &str) -> u64 {
-        let blocks = self.blocks.iter().chain(&self.staged);
-        let content: u64 = blocks.map(|block| block.size + MAX_BLOCK_ID_BYTES as u64).sum();
+        let content: u64 = self.all_blocks().map(|block| block.size + MAX_BLOCK_ID_BYTES as u64).sum();
         content + (name.len() + text_bytes(&self.metadata) + text_bytes(&self.properties)) as u64
     }
 

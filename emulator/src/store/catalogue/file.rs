@@ -69,7 +69,9 @@ impl RecordFile {
 
     /// In order, and all or none.
     pub fn write(&self, changes: &[&Change]) -> Result<()> {
-        let transaction = self.0.begin_write()?;
+        let mut transaction = self.0.begin_write()?;
+        // Otherwise damage to the last commit would be taken for a crash in the middle of it, and silently undone.
+        transaction.set_two_phase_commit(true);
         let mut table = transaction.open_table(RECORDS)?;
         for (key, value) in changes.iter().flat_map(|change| &change.0) {
             match value {
@@ -79,6 +81,11 @@ impl RecordFile {
         }
         drop(table);
         Ok(transaction.commit()?)
+    }
+
+    /// Gives back the room that a failed write has taken. Each commit halves the file's unused end.
+    pub fn trim(&self) -> Result<()> {
+        (0..8).try_for_each(|_| self.write(&[]))
     }
 }
 

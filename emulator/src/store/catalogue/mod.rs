@@ -1,6 +1,7 @@
 //! Everything that is not event bytes: records under text keys, changed atomically.
 
 mod file;
+mod reserve;
 #[cfg(test)]
 mod tests;
 
@@ -12,12 +13,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::error::StoreError;
+use super::error::{At, StoreError};
 use file::RecordFile;
+use reserve::Reserve;
 
-/// Set aside beside the catalogue, and given up when it cannot write. Without it, a full disk would also refuse
-/// the purge or delete that makes room.
-const RESERVE_BYTES: usize = 2 << 20;
 /// Notes are held in memory, so past this many keys a note waits for the disk after all.
 const MAX_NOTES: usize = 10_000;
 
@@ -46,6 +45,7 @@ pub struct Catalogue {
     file: Mutex<Option<RecordFile>>,
     /// Newer than the file. It has a lock of its own, taken second, so that a note never waits for the disk.
     notes: Mutex<Change>,
+    reserve: Reserve,
     /// A temporary catalogue never has to survive its process.
     durable: bool,
 }
@@ -58,8 +58,9 @@ impl Catalogue {
     pub(super) fn open(path: PathBuf, durable: bool) -> Result<Self, StoreError> {
         // It holds the keys of the remote tier's accounts.
         super::directory::make_private(&path)?;
-        let catalogue = Self { path, file: Mutex::new(None), notes: Mutex::default(), durable };
-        catalogue.with_room(|_| Ok(()))?;
+        let reserve = Reserve::at(path.with_extension("reserve"));
+        let catalogue = Self { path, file: Mutex::new(None), notes: Mutex::default(), reserve, durable };
+        catalogue.even_if_full(|| catalogue.with(|_| Ok(())))?;
         Ok(catalogue)
     }
 
@@ -81,18 +82,22 @@ impl Catalogue {
         StoreError::Catalogue { path: self.path.clone(), what }
     }
 
-    /// Sets room aside, unless that has been done or there is none. It is not urgent, so start-up leaves it.
+    /// Sets room aside for [`Self::commit_to_free`], if there is any. It is not urgent, so start-up leaves it.
     pub fn keep_reserve(&self) {
-        let reserve = self.path.with_extension("reserve");
-        if self.durable && !reserve.exists() && std::fs::write(&reserve, vec![0; RESERVE_BYTES]).is_err() {
-            let _ = std::fs::remove_file(&reserve);
+        if self.durable {
+            let _ = self.reserve.keep();
         }
     }
 
-    fn with_room(&self, work: impl Fn(&RecordFile) -> Result<(), redb::Error>) -> Result<(), StoreError> {
-        self.with(&work).or_else(|error| {
-            std::fs::remove_file(self.path.with_extension("reserve")).map_err(|_| error)?;
-            self.with(&work)
+    /// Once the reserve has been spent, it has the first claim on any room that is freed.
+    pub(super) fn require_reserve(&self) -> Result<(), StoreError> {
+        if self.reserve.is_spent() { self.reserve.keep().at(&self.path) } else { Ok(()) }
+    }
+
+    fn even_if_full(&self, work: impl Fn() -> Result<(), StoreError>) -> Result<(), StoreError> {
+        work().or_else(|error| match error {
+            StoreError::Io { .. } => self.reserve.spend_on(work).unwrap_or(Err(error)),
+            _ => Err(error),
         })
     }
 
@@ -154,38 +159,44 @@ impl Catalogue {
 
     /// Returns once the change, and every note before it, would survive a crash.
     pub fn commit(&self, change: Change) -> Result<(), StoreError> {
-        self.commit_by(&change, RecordFile::write)
+        if change.0.is_empty() { Ok(()) } else { self.write(&change, RecordFile::write) }
     }
 
-    fn commit_by(
+    /// As [`Self::commit`] or, with no change, [`Self::flush`], for a step that frees room on the disk.
+    pub fn commit_to_free(&self, change: Change) -> Result<(), StoreError> {
+        self.even_if_full(|| self.write(&change, RecordFile::write))
+    }
+
+    fn write(
         &self,
         change: &Change,
-        write: impl Fn(&RecordFile, &[&Change]) -> Result<(), redb::Error>,
+        by: impl FnOnce(&RecordFile, &[&Change]) -> Result<(), redb::Error>,
     ) -> Result<(), StoreError> {
-        self.with_room(|file| {
+        let written = self.with(|file| {
             let mut noted = std::mem::take(&mut *self.notes.lock());
             if noted.0.is_empty() && change.0.is_empty() {
                 return Ok(());
             }
             // Memory already rests on the notes, so they must outlive a failure.
-            write(file, &[&noted, change]).inspect_err(|_| {
+            by(file, &[&noted, change]).inspect_err(|_| {
                 let mut newer = self.notes.lock();
                 noted.0.append(&mut newer.0);
                 *newer = noted;
             })
-        })
+        });
+        written.inspect_err(|_| drop(self.with(RecordFile::trim)))
     }
 
     /// For what recovery could work out again: it reaches the disk with the next commit or flush.
     pub(super) fn note(&self, change: Change) -> Result<(), StoreError> {
         if self.notes.lock().0.len() >= MAX_NOTES {
-            return self.commit(change);
+            return self.write(&change, RecordFile::write);
         }
         self.notes.lock().0.extend(change.0);
         Ok(())
     }
 
     pub fn flush(&self) -> Result<(), StoreError> {
-        self.commit(Change::default())
+        self.write(&Change::default(), RecordFile::write)
     }
 }

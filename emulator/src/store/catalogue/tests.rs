@@ -66,7 +66,7 @@ fn a_flush_that_fails_keeps_its_notes_for_the_next() {
     let directory = TempDir::new().unwrap();
     let catalogue = open(&directory).unwrap();
     catalogue.note(putting("kept", 1)).unwrap();
-    let refused = catalogue.commit_by(&putting("refused", 2), |_, _| Err(redb::Error::PreviousIo));
+    let refused = catalogue.write(&putting("refused", 2), |_, _| Err(redb::Error::PreviousIo));
     assert!(refused.is_err());
     catalogue.flush().unwrap();
     assert_eq!(everything(&open(&copy_of(&directory)).unwrap()), [("kept".into(), 1)].into());
@@ -86,6 +86,36 @@ fn a_kill_while_the_file_is_first_made_is_not_damage() {
     fs::create_dir(directory.path().join("catalogue")).unwrap();
     fs::write(file_in(&directory).with_extension("new"), [0; 5000]).unwrap();
     assert_eq!(everything(&open(&directory).unwrap()), BTreeMap::new());
+}
+
+#[test]
+fn damage_to_the_last_commit_before_a_kill_is_not_taken_for_an_unfinished_one() {
+    let directory = TempDir::new().unwrap();
+    let catalogue = open(&directory).unwrap();
+    catalogue.commit(putting("the last key", 1)).unwrap();
+    let killed = copy_of(&directory);
+    let mut bytes = fs::read(file_in(&killed)).unwrap();
+    let at = memchr::memmem::find(&bytes, b"the last key").unwrap();
+    bytes[at] ^= 1;
+    fs::write(file_in(&killed), bytes).unwrap();
+    assert!(open(&killed).is_err());
+}
+
+#[test]
+fn the_reserve_goes_only_to_what_frees_room_and_comes_back_before_any_event() {
+    let directory = TempDir::new().unwrap();
+    let (catalogue, reserve) = (open(&directory).unwrap(), directory.path().join("catalogue.reserve"));
+    catalogue.keep_reserve();
+    let needing_the_room = || {
+        let full =
+            |_: &RecordFile, _: &[&Change]| Err(std::io::Error::from(std::io::ErrorKind::StorageFull).into());
+        catalogue.write(&putting("key", 1), if reserve.exists() { full } else { RecordFile::write })
+    };
+    assert!(needing_the_room().is_err() && reserve.exists());
+    catalogue.even_if_full(needing_the_room).unwrap();
+    assert!(!reserve.exists());
+    catalogue.require_reserve().unwrap();
+    assert!(reserve.exists());
 }
 
 #[test]

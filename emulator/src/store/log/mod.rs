@@ -113,7 +113,7 @@ impl Log {
         };
         log.finish_cut()?;
         log.recover_copies()?;
-        log.drop_expired_chunks()?;
+        log.try_to_free();
         Ok(log)
     }
 
@@ -165,6 +165,7 @@ impl Log {
         now: Timestamp,
     ) -> Result<(Header, Option<Synced>), StoreError> {
         self.finish_cut()?;
+        self.store.catalogue.require_reserve()?;
         let end = self.end();
         let first = Stamp {
             segment: self.history().current().segment,
@@ -270,11 +271,17 @@ impl Log {
         change.put(begin_key(self.key), &begin);
         self.store.catalogue.note(change)?;
         self.record.begin = begin;
-        self.drop_expired_chunks()?;
+        self.try_to_free();
         Ok(Some((before, begin)))
     }
 
-    fn drop_expired_chunks(&mut self) -> Result<(), StoreError> {
+    /// A failure undoes nothing, and is reported by the upkeep's next call of [`Self::free_expired`].
+    fn try_to_free(&mut self) {
+        let _ = self.free_expired();
+    }
+
+    /// Removes the chunks that hold only expired events.
+    pub fn free_expired(&mut self) -> Result<(), StoreError> {
         self.drop_expired_copies()?;
         let begin = self.record.begin.sequence;
         let spent = |meta: &ChunkMeta| meta.end.sequence <= begin && meta.bytes > meta.records_from;
@@ -285,13 +292,13 @@ impl Log {
             self.closed.extend(emptied.map(|open| (open.chunk.meta.id, open.chunk.meta)));
         }
         let doomed: Vec<u64> =
-            self.closed.values().filter(|meta| meta.end.sequence <= begin).map(|meta| meta.id).collect();
+            self.closed.values().take_while(|meta| meta.end.sequence <= begin).map(|meta| meta.id).collect();
         if doomed.is_empty() {
             return Ok(());
         }
         let mut change = Change::default();
         doomed.iter().for_each(|id| change.remove(self.chunk_key(*id)));
-        self.store.catalogue.commit(change)?;
+        self.store.catalogue.commit_to_free(change)?;
         for id in doomed {
             self.closed.remove(&id);
             self.recovery().remove(id)?;
