@@ -124,13 +124,16 @@ def consume() -> None:
     consumer.subscribe([HUB])
     parent = os.getppid()
     while os.getppid() == parent:
-        for event in consumer.consume(500, 0.2):
-            if event.error():
-                print(f"{time.time():.3f} {event.error()}", file=sys.stderr)
-                continue
-            body = (event.value() or b"").decode(errors="replace")
-            print(json.dumps([event.partition(), event.leader_epoch(), event.offset(), body]))
-        sys.stdout.flush()
+        # Not in batches: on finding a cut, librdkafka drops all that it has not yet handed over.
+        event = consumer.poll(0.2)
+        if event is None:
+            continue
+        if event.error():
+            print(f"{time.time():.3f} {event.error()}", file=sys.stderr)
+            continue
+        body = (event.value() or b"").decode(errors="replace")
+        place = [event.partition(), event.leader_epoch(), event.offset()]
+        print(json.dumps([*place, body]), flush=True)
 
 
 PRODUCERS: dict[str, Callable[[], Sender]] = {

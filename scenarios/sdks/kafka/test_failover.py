@@ -29,6 +29,18 @@ def test_a_consumer_that_checks_for_truncation_skips_nothing(kafka, namespace, c
     assert sum(entry["events"] for entry in delivered) == 6
 
 
+def test_librdkafka_drops_what_it_has_prefetched_when_it_finds_the_cut(kafka, namespace):
+    def delivered():
+        return sum(entry["events"] for entry in namespace.journal("delivered"))
+
+    reader = kafka.reader()
+    lose_a_tail(kafka, namespace, lambda: wait_for(lambda: delivered() == 3, "the prefetch"))
+    kafka.send("new")
+    wait_for(lambda: delivered() == 4, "the fetch from the cut")
+    assert texts(reader, 1) == ["new"]
+    assert texts(kafka.reader(), 2) == ["kept", "new"]
+
+
 def test_a_committed_offset_goes_back_with_the_cut(kafka, namespace):
     def commit():
         kafka.consumer().commit(offsets=[TopicPartition(TOPIC, 0, 3)], asynchronous=False)
