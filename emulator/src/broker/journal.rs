@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -11,8 +12,11 @@ use crate::model::position::{Segment, SequenceNumber};
 use crate::model::refusal::Refusal;
 use crate::model::time::Timestamp;
 
-/// About 12 MB when full. Ranges grow in place, so steady traffic adds few entries.
-const CAPACITY: usize = 50_000;
+/// Ranges grow in place, so steady traffic adds few entries.
+const CAPACITY: u64 = 50_000;
+/// Entries that no longer change are compressed this many at a time. Left as they are, their many small strings
+/// would be scattered through the heap, and keep several times their size from going back to the system.
+const PACK: usize = 256;
 pub const MAX_PAGE: usize = 10_000;
 
 /// The entry that a partition's sends, or a reader's deliveries, were last added to.
@@ -24,9 +28,26 @@ pub struct Journal {
     inner: Mutex<Entries>,
 }
 
+#[derive(Clone)]
+struct Pack(Arc<[u8]>);
+
+impl Pack {
+    fn of(entries: &[JournalEntry]) -> Self {
+        let json = serde_json::to_vec(entries).expect("entries are plain data");
+        Self(lz4_flex::compress_prepend_size(&json).into())
+    }
+
+    fn entries(&self) -> Vec<JournalEntry> {
+        let json = lz4_flex::decompress_size_prepended(&self.0).expect("it was compressed here");
+        serde_json::from_slice(&json).expect("entries read back, as they must for the admin API")
+    }
+}
+
 #[derive(Default)]
 struct Entries {
-    kept: VecDeque<JournalEntry>,
+    /// The last ends where `recent` begins.
+    packs: VecDeque<Pack>,
+    recent: VecDeque<JournalEntry>,
     next: u64,
     /// Entries before this no longer change: they have been read, or their order against another matters.
     sealed_until: u64,
@@ -34,23 +55,45 @@ struct Entries {
 
 impl Entries {
     fn first(&self) -> u64 {
-        self.next - self.kept.len() as u64
+        self.next.saturating_sub(CAPACITY)
+    }
+
+    fn first_recent(&self) -> u64 {
+        self.next - self.recent.len() as u64
+    }
+
+    fn first_packed(&self) -> u64 {
+        self.first_recent() - (self.packs.len() * PACK) as u64
     }
 
     fn push(&mut self, at: Timestamp, event: JournalEvent) {
-        if self.kept.len() == CAPACITY {
-            self.kept.pop_front();
-        }
-        self.kept.push_back(JournalEntry { number: self.next, at: at.into(), event });
+        self.recent.push_back(JournalEntry { number: self.next, at: at.into(), event });
         self.next += 1;
+        self.sealed_until = self.sealed_until.max(self.first());
+        // A reader that keeps up finds what it wants in the part that is left.
+        if self.recent.len() >= 2 * PACK && self.first_recent() + PACK as u64 <= self.sealed_until {
+            self.packs.push_back(Pack::of(&Vec::from_iter(self.recent.drain(..PACK))));
+        }
+        if self.first_packed() + PACK as u64 <= self.first() {
+            self.packs.pop_front();
+        }
     }
 
     fn growing(&mut self, open: OpenRange) -> Option<&mut EventRange> {
-        let index = open.0.filter(|number| *number >= self.sealed_until)?.checked_sub(self.first())?;
-        match &mut self.kept.get_mut(index as usize)?.event {
+        let index = open.0.filter(|number| *number >= self.sealed_until)?.checked_sub(self.first_recent())?;
+        match &mut self.recent.get_mut(index as usize)?.event {
             JournalEvent::Acknowledged(range) | JournalEvent::Delivered { range, .. } => Some(range),
             _ => None,
         }
+    }
+
+    /// The packs that hold any of `numbers`, and the recent entries among them.
+    fn holding(&self, numbers: &Range<u64>) -> (Vec<Pack>, Vec<JournalEntry>) {
+        let packs = (self.first_packed()..).step_by(PACK).zip(&self.packs);
+        let packs = packs.filter(|(first, _)| *first < numbers.end && numbers.start < first + PACK as u64);
+        let index = |number: u64| number.saturating_sub(self.first_recent()) as usize;
+        let recent = self.recent.range(index(numbers.start)..index(numbers.end));
+        (packs.map(|(_, pack)| pack.clone()).collect(), recent.cloned().collect())
     }
 }
 
@@ -107,20 +150,18 @@ impl Journal {
             }
         };
         let from = wanted.clamp(entries.first(), entries.next);
-        let page: Vec<_> = entries
-            .kept
-            .range((from - entries.first()) as usize..)
-            .take(limit.min(MAX_PAGE))
-            .cloned()
-            .collect();
-        let next = from + page.len() as u64;
-        entries.sealed_until = entries.sealed_until.max(next);
+        let numbers = from..entries.next.min(from + limit.min(MAX_PAGE) as u64);
+        entries.sealed_until = entries.sealed_until.max(numbers.end);
+        let ((packs, recent), more) = (entries.holding(&numbers), numbers.end < entries.next);
+        // Unpacking must hold up no send.
+        drop(entries);
+        let unpacked = packs.iter().flat_map(Pack::entries).filter(|entry| numbers.contains(&entry.number));
         Ok(JournalPage {
             run: self.run.clone(),
-            entries: page,
+            entries: unpacked.chain(recent).collect(),
             gap: restarted || from > wanted,
-            next: format!("{}-{next}", self.run),
-            more: next < entries.next,
+            next: format!("{}-{}", self.run, numbers.end),
+            more,
         })
     }
 }
@@ -161,6 +202,30 @@ mod tests {
         journal.push(Timestamp(0), JournalEvent::GeoEnabled { segment: 1 });
         acknowledge(&journal, &mut open, 4);
         assert_eq!(ranges(&journal.page(Some(&page.next), 10).unwrap()), [(3, 3), (4, 4)]);
+    }
+
+    #[test]
+    fn pages_are_the_same_whether_their_entries_are_packed_or_not() {
+        for seals in [true, false] {
+            let (journal, mut open, all) = (Journal::new(), OpenRange::default(), CAPACITY + 1000);
+            for number in 0..all {
+                acknowledge(&journal, &mut open, 2 * number);
+                if seals {
+                    journal.page(Some("latest"), 0).unwrap();
+                }
+            }
+            let held = journal.inner.lock().recent.len();
+            assert!(held < if seals { 2 * PACK } else { CAPACITY as usize + PACK }, "{held}");
+            assert!(journal.inner.lock().packs.len() <= CAPACITY as usize / PACK);
+
+            let mut page = journal.page(None, 1).unwrap();
+            let mut read = ranges(&page);
+            while page.more {
+                page = journal.page(Some(&page.next), 3001).unwrap();
+                read.extend(ranges(&page));
+            }
+            assert!(read.into_iter().eq((1000..all).map(|number| (2 * number, 2 * number))));
+        }
     }
 
     #[test]
