@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::{HeaderMap, HeaderValue, Request, header};
+use axum::http::{HeaderMap, HeaderValue, Method, Request, header};
 use axum::response::Response;
 
 use crate::api::DEFAULT_ACCOUNT;
@@ -29,7 +29,8 @@ const VERSION: &str = "2025-05-05";
 
 /// Whether a request that came to some other port is for this front. Every Storage SDK sends a version.
 pub fn claims<B>(request: &Request<B>) -> bool {
-    request.headers().contains_key("x-ms-version")
+    // No Blob operation here is a POST, and an HTTP send may carry a version too.
+    (request.headers().contains_key("x-ms-version") && request.method() != Method::POST)
         || request.uri().path().split('/').nth(1) == Some(DEFAULT_ACCOUNT)
 }
 

@@ -22,6 +22,7 @@ use crate::model::blob::{
 use crate::model::refusal::Refusal;
 use crate::model::time::Timestamp;
 
+const NOT_ASCII: &str = "?";
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// A blob's standard headers, as a listing spells them.
 pub const PROPERTIES: [&str; 6] = [
@@ -120,7 +121,10 @@ impl Call {
 
     /// A value that is not ASCII reads as one that nothing accepts or matches.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name).map(|value| value.to_str().unwrap_or("?")).filter(|value| !value.is_empty())
+        self.headers
+            .get(name)
+            .map(|value| value.to_str().unwrap_or(NOT_ASCII))
+            .filter(|value| !value.is_empty())
     }
 
     pub fn metadata(&self) -> Result<Metadata, BlobError> {
@@ -136,6 +140,7 @@ impl Call {
         let given = PROPERTIES.into_iter().filter_map(|name| {
             let value = self.header(&format!("x-ms-blob-{name}")).or(self.header(name).filter(|_| whole))?;
             Some(match value.len() {
+                _ if value == NOT_ASCII => Err(BlobError::bad_header(name, "ASCII text")),
                 ..=MAX_PROPERTY_BYTES => Ok((name.into(), value.into())),
                 _ => Err(BlobError::bad_header(name, "at most 1 KiB long")),
             })
@@ -258,7 +263,11 @@ impl Call {
         let text = std::str::from_utf8(&self.body).map_err(|_| invalid())?.trim_start_matches('\u{feff}');
         // A list is flat, so it is read without a parser that a deeply nested body could send into recursion.
         let mut tags = text.split('<').skip(1).filter(|tag| !tag.starts_with(['?', '/']));
-        if !tags.next().is_some_and(|root| root.starts_with("BlockList")) {
+        let last =
+            text.trim_end().rsplit('<').next().and_then(|tag| tag.strip_suffix('>')).unwrap_or_default();
+        let is_whole =
+            last.trim_end() == "/BlockList" || (last.starts_with("BlockList") && last.ends_with('/'));
+        if !is_whole || !tags.next().is_some_and(|root| root.starts_with("BlockList")) {
             return Err(invalid());
         }
         let blocks = tags.take(MAX_BLOCKS + 1).map(|tag| match tag.split_once('>') {

@@ -102,7 +102,7 @@ impl Broker {
         let primary = primary.or(existing.as_ref().map(|alias| alias.primary.as_str()));
         let primary = primary.map_or(Ok(&self.default), |name| directory.require(name))?.name().to_owned();
         match &existing {
-            None => directory.require_unused(name)?,
+            None => directory.require_unused(&self.shared, name)?,
             Some(AliasRecord { secondary: Some(other), .. }) => {
                 return Err(Refusal::Conflict(format!(
                     "'{name}' is already paired with '{other}'; break that first"

@@ -51,6 +51,7 @@ pub use tiering::TierSetup;
 
 pub use crate::store::{Batch, Header, Options as StoreOptions, Protocol, Record, Span};
 
+use crate::api::DEFAULT_ACCOUNT;
 use crate::model::hash::PartitionHash;
 use crate::model::keys::Keys;
 use crate::model::names::{self, Kind};
@@ -116,14 +117,20 @@ impl Directory {
         self.find(name).ok_or_else(|| Refusal::unknown(Kind::Namespace, name, known))
     }
 
-    fn require_unused(&self, name: &str) -> Result<(), Refusal> {
+    /// A namespace or an alias has a key and a Blob account of its own name, so it cannot share either's.
+    fn require_unused(&self, shared: &Shared, name: &str) -> Result<(), Refusal> {
+        if name.eq_ignore_ascii_case(DEFAULT_ACCOUNT) || shared.settings.keys.named(name).is_some() {
+            return Err(Refusal::Invalid(format!(
+                "'{name}' is the name of a key or of the default Blob account"
+            )));
+        }
         let kind = if self.aliases.contains_key(&names::key(name)) { Kind::Alias } else { Kind::Namespace };
         self.find(name).map_or(Ok(()), |_| Err(Refusal::Exists { kind, name: name.into() }))
     }
 
     fn create(&mut self, shared: &Arc<Shared>, name: &str) -> Result<Arc<Namespace>, Refusal> {
         Kind::Namespace.check(name)?;
-        self.require_unused(name)?;
+        self.require_unused(shared, name)?;
         if self.namespaces.len() >= MAX_NAMESPACES {
             return Err(Refusal::OverQuota(format!(
                 "there are {MAX_NAMESPACES} namespaces already; delete some"

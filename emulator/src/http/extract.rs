@@ -16,6 +16,7 @@ use super::App;
 use super::error::{Answer, ApiError};
 use crate::api::{blob_connection_string, connection_string};
 use crate::broker::Namespace;
+use crate::model::names::quoted;
 use crate::model::refusal::Refusal;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -85,6 +86,20 @@ pub struct InNamespace {
     pub namespace: Option<String>,
 }
 
+impl FromRequestParts<App> for InNamespace {
+    type Rejection = ApiError;
+
+    /// No change takes another parameter, and one that is misspelt must not make it strike the default namespace.
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
+        let mut given = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        if let Some((other, _)) = given.find(|(name, _)| name != "namespace" && !parts.method.is_safe()) {
+            let why = format!("unknown parameter {}; this route takes only 'namespace'", quoted(&other));
+            return Err(Refusal::Invalid(why).into());
+        }
+        Ok(Query::from_request_parts(parts, app).await?.0)
+    }
+}
+
 /// The namespace that a request is about.
 pub struct Scope(pub Arc<Namespace>);
 
@@ -92,7 +107,7 @@ impl FromRequestParts<App> for Scope {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        let Query(InNamespace { namespace }) = Query::from_request_parts(parts, app).await?;
+        let InNamespace { namespace } = InNamespace::from_request_parts(parts, app).await?;
         let by_port = || parts.extensions.get::<Arrival>()?.namespace.clone();
         Ok(Self(app.broker.namespace(namespace.or_else(by_port).as_deref())?))
     }

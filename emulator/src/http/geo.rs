@@ -139,7 +139,7 @@ async fn list_aliases(State(app): State<App>, reach: Reach) -> Json<Vec<AliasInf
 async fn pair(
     State(app): State<App>,
     reach: Reach,
-    Query(primary): Query<InNamespace>,
+    primary: InNamespace,
     Body(pairing): Body<Pairing>,
 ) -> Answer<AliasInfo> {
     blocking(move || {

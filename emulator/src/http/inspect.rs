@@ -151,7 +151,7 @@ async fn send_event(
     send_as_admin(&app, &namespace, &hub, event.partition, parcel).await
 }
 
-/// Send an exact copy of an event to its own partition
+/// Send an event again to its own partition, as an AMQP reader gets it, less its publisher
 #[utoipa::path(post, path = "/hubs/{hub}/partitions/{partition}/events/{sequence}/resend", params(("hub" = String, Path), ("partition" = u32, Path), ("sequence" = u64, Path), InNamespace), responses((status = OK)))]
 async fn resend_event(
     State(app): State<App>,

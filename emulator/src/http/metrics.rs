@@ -23,8 +23,10 @@ impl Exposition {
             self.0.push((name, format!("# HELP hubsim_{name} {help}\n# TYPE hubsim_{name} {kind}\n")));
             self.0.len() - 1
         });
-        // Every value is the name of something that exists, and no name has a character to escape.
-        let labels: Vec<_> = labels.iter().map(|(label, value)| format!("{label}=\"{value}\"")).collect();
+        // A Kafka group's id can be any text.
+        let escaped = |value: &str| value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+        let labels: Vec<_> =
+            labels.iter().map(|(label, value)| format!("{label}=\"{}\"", escaped(value))).collect();
         let _ = writeln!(self.0[at].1, "hubsim_{name}{{{}}} {value}", labels.join(","));
     }
 

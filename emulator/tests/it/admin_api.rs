@@ -68,6 +68,15 @@ async fn every_bad_request_gets_a_problem_that_names_the_cause() {
         ("GET /api/v1/hubs/eh1/partitions/x/backlog?after=1", "", 400, "x"),
         ("GET /api/v1/journal?cursor=x", "", 400, "not a journal cursor"),
         ("POST /api/v1/clock/advance", r#"{"by":"500years"}"#, 400, "at most 100 years"),
+        ("POST /api/v1/hubs/eh1/purge?namespce=x", "", 400, "unknown parameter 'namespce'"),
+        ("POST /api/v1/aliases?ns=x", r#"{"alias":"a","secondary":"b"}"#, 400, "unknown parameter 'ns'"),
+        ("POST /api/v1/namespaces", r#"{"name":"DevStoreAccount1"}"#, 400, "the default Blob account"),
+        (
+            "POST /api/v1/aliases",
+            r#"{"alias":"RootManageSharedAccessKey","secondary":"b"}"#,
+            400,
+            "name of a key",
+        ),
         ("GET /api/v1/nothing", "", 404, "no such route"),
     ];
     for (line, body, status, cause) in cases {

@@ -67,6 +67,19 @@ async fn blobs_their_versions_and_their_leases_survive_a_restart() {
 }
 
 #[tokio::test]
+async fn a_block_list_that_is_cut_short_changes_nothing() {
+    let (emulator, commit) = (start().await, "PUT /devstoreaccount1/c01/a?comp=blocklist");
+    blob(&emulator, &format!("PUT /devstoreaccount1/c01/a\n{PUT}"), "kept").await;
+    for list in ["<BlockList", "<BlockList>", "<BlockList></BlockList"] {
+        assert_eq!(blob(&emulator, commit, list).await.status, 400, "{list}");
+    }
+    assert_eq!(blob(&emulator, "GET /devstoreaccount1/c01/a", "").await.body, "kept");
+    for list in ["<BlockList></BlockList>\n", "<?xml version='1.0'?><BlockList />"] {
+        assert_eq!(blob(&emulator, commit, list).await.status, 201, "{list}");
+    }
+}
+
+#[tokio::test]
 async fn any_range_of_a_large_blob_reads_back() {
     let (emulator, slice) = (start().await, 63 << 10);
     let content: String = (0..30_000).map(|number| format!("{number:07}")).collect();
@@ -233,6 +246,7 @@ async fn what_is_lacking_or_past_a_limit_is_refused_by_name() {
         (format!("a\n{PUT}\nContent-Length: 40000000"), 413, "32 MiB"),
         (format!("a\n{PUT}\nx-ms-meta-k: {}", "v".repeat(9000)), 400, "8 KiB"),
         (format!("{}\n{PUT}", "n".repeat(1025)), 400, "1024 characters"),
+        (format!("a\n{PUT}\nx-ms-blob-content-disposition: é"), 400, "ASCII text"),
         (format!("a%00b\n{PUT}"), 400, "control character"),
         (format!("a%ff\n{PUT}"), 400, "UTF-8"),
     ];

@@ -42,6 +42,16 @@ async fn a_reader_gets_header_names_as_they_were_spelled_and_the_name_of_a_publi
 }
 
 #[tokio::test]
+async fn a_double_arrives_to_its_last_bit_and_a_version_header_does_no_harm() {
+    let emulator = Emulator::builder().hub("orders", 1).start().await.unwrap();
+    let batch = r#"[{"Body": "", "UserProperties": {"p": 449.49106478873813}}]"#;
+    let head = format!("POST /orders/messages\n{BATCH}\nx-ms-version: 2014-01");
+    assert_eq!(http(&emulator, &head, batch).await.status, 201);
+    let events = read(&emulator, &Ask::default()).await.unwrap();
+    assert_eq!(lookup(&events[0].section(0x74), "p"), 449.49106478873813_f64.into());
+}
+
+#[tokio::test]
 async fn a_bad_send_gets_azures_error_and_stores_nothing() {
     let emulator = start().await;
     let (batch, large) = (format!("shop/orders/messages\n{BATCH}"), "x".repeat((1 << 20) + 1));

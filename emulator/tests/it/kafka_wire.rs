@@ -301,3 +301,12 @@ async fn a_connection_closes_when_its_token_expires() {
     };
     until(async || peer.ask(METADATA, 0, &[0; 4]).await.is_none()).await;
 }
+
+#[tokio::test]
+async fn a_group_s_id_stays_inside_its_label_in_the_metrics() {
+    let emulator = start().await;
+    let commit = [&b"\0\x04a\"\\b\xff\xff\xff\xff\0\0"[..], &[0; 8], ONE_PARTITION, &[0; 10]].concat();
+    assert!(Peer::of(&emulator).await.ask(8, 2, &commit).await.unwrap().ends_with(&[0, 0]));
+    let metrics = crate::rest::http(&emulator, "GET /metrics", "").await.body;
+    assert!(metrics.contains(r#"group="a\"\\b""#), "{metrics}");
+}
