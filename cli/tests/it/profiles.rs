@@ -169,11 +169,15 @@ async fn a_command_that_crashes_ends_the_run_with_its_last_words() {
         "--",
         "sh",
         "-c",
-        "echo $PLACE $HUBSIM_BATCH; exit 3",
+        "echo $PLACE $HUBSIM_BATCH AccountKey=s3cret; exit 3",
     ];
     let done = run(FOR_A_COMMAND, &flags).await;
     assert_eq!(done.status, 1);
-    assert!(done.err.contains("processor mine ended early (exit status: 3)\n  | at in 100"), "{}", done.err);
+    assert!(
+        done.err.contains("processor mine ended early (exit status: 3)\n  | at in 100 AccountKey=(hidden)"),
+        "{}",
+        done.err
+    );
 }
 
 /// Sweeps three cells with a command that reads in the first, and does `second` in the next.

@@ -16,7 +16,7 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 
 pub(crate) use misnamed::{Misnamed, Name};
-pub(crate) use variables::{Variables, check_variable, expand};
+pub(crate) use variables::{Variables, check_variable, expand, redact};
 
 /// Longer lines are kept in pieces of this size.
 const LINE_LIMIT: u64 = 2048;

@@ -27,9 +27,11 @@ struct Pass<'a> {
     stored: Events,
     log: Events,
     removed: Events,
-    /// Removed events that the group had moved past while they were in the log.
+    /// What the group had moved past when it was removed, or left behind by an alias.
     passed: Events,
     cuts: Vec<(Span, &'a Cutter)>,
+    /// Whatever the evidence.
+    delivered: Events,
     given: Events,
     repeated: Events,
     reordered: Events,
@@ -62,7 +64,7 @@ struct TrackState<'a> {
 struct Opened {
     /// In the history.
     index: usize,
-    /// The last event that had been stored.
+    /// The last event that had been delivered.
     end: Option<Position>,
 }
 
@@ -87,13 +89,16 @@ impl<'a> Pass<'a> {
             Fact::Started { instance } => self.started.extend([(*instance, index)]),
             Fact::Attached(attach) => self.attach(index, attach),
             Fact::Trouble(trouble) => self.tracks.entry(trouble.track).or_default().trouble = Some(trouble),
-            Fact::Delivered { reader, span } if evidence == Evidence::Delivered => {
-                self.give(*reader, None, *span)
+            Fact::Delivered { reader, span } => {
+                self.delivered.insert(*span);
+                if evidence == Evidence::Delivered {
+                    self.give(*reader, None, *span);
+                }
             }
             Fact::Processed { instance, span } if evidence == Evidence::Processed => {
                 self.give(*instance, Some(self.started.get(instance).copied().unwrap_or(0)), *span);
             }
-            Fact::Delivered { .. } | Fact::Processed { .. } => {}
+            Fact::Processed { .. } => {}
             Fact::Checkpoint(checkpoint) => {
                 self.checkpoints.extend([(checkpoint.track.partition, &**checkpoint)])
             }
@@ -103,13 +108,17 @@ impl<'a> Pass<'a> {
     }
 
     fn remove(&mut self, span: Span) {
-        let Range { start, end } = self.covered(span.track);
-        self.log
-            .within(span)
-            .filter_map(|held| held.clip(start, end))
-            .for_each(|held| self.passed.insert(held));
+        self.note_passed(span);
         self.removed.insert(span);
         self.log.remove(span);
+    }
+
+    fn note_passed(&mut self, leaving: Span) {
+        let Range { start, end } = self.covered(leaving.track);
+        self.log
+            .within(leaving)
+            .filter_map(|held| held.clip(start, end))
+            .for_each(|held| self.passed.insert(held));
     }
 
     /// The numbers from the group's first position to the furthest that it has reached in the log.
@@ -123,6 +132,10 @@ impl<'a> Pass<'a> {
     }
 
     fn cut(&mut self, span: Span, cutter: &'a Cutter) {
+        // A library may rightly drop what it holds of a tail that a promotion cuts.
+        if matches!(cutter, Cutter::Alias) {
+            self.note_passed(span);
+        }
         self.log.remove(span);
         self.cuts.push((span, cutter));
         let track = self.tracks.entry(span.track).or_default();
@@ -147,7 +160,7 @@ impl<'a> Pass<'a> {
         let opening = Opening { attach, setting: self.setting(attach.track) };
         // A group that read the partition in an earlier life is owed the whole of this one.
         let is_new = self.read_partitions.insert(attach.track.partition);
-        let end = self.stored.on(attach.track).next_back().map(Span::end);
+        let end = self.delivered.on(attach.track).next_back().map(Span::end);
         let track = self.tracks.entry(attach.track).or_default();
         track.first_position.get_or_insert(if is_new { attach.first } else { 0 });
         track.latest_position = attach.first;
@@ -166,14 +179,9 @@ impl<'a> Pass<'a> {
         let fresh = if span.start() < stream.furthest { self.given.outside(span) } else { Vec::new() };
         if !fresh.is_empty() {
             let later = openings.get(stream.next_opening..).unwrap_or_default();
-            // A restart goes back from an event that was there by then, to where its link begins. A library may
-            // read that first event only to check it.
+            // A link explains a step back only from an event that had been delivered when it opened.
             let explains = |(opened, opening): &(Opened, Opening<'_>)| {
-                let first = opening.attach.first;
-                let before = Span { first, ..span }.clip(first, span.first);
-                let passed_over =
-                    before.into_iter().flat_map(|before| self.log.within(before)).map(Span::count);
-                Some(stream.furthest) <= opened.end && first <= span.first && passed_over.sum::<u64>() <= 1
+                Some(stream.furthest) <= opened.end && opening.attach.first <= span.first
             };
             match later.iter().position(explains) {
                 Some(restart) => {
@@ -252,8 +260,10 @@ impl<'a> Pass<'a> {
         let exact = since().find(|opening| opening.attach.first == span.last + 1);
         // If a link started before the span and never beyond it by so little, the library was given it.
         let was_offered = since().any(|opening| opening.attach.first <= span.first);
+        let next = Span::one(span.track, (span.segment, span.last + 1));
         let runs_to_segment_end =
-            self.log.within(Span::one(span.track, (span.segment, span.last + 1))).count() == 0;
+            [&self.log, &self.removed].iter().all(|held| held.within(next).count() == 0)
+                && !matches!(self.cutter_of(next), Some(Cutter::Alias));
         exact.or_else(|| {
             since()
                 .find(|opening| opening.attach.first > span.last)

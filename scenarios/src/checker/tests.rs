@@ -215,9 +215,13 @@ fn a_reconnect_does_not_excuse_a_later_reordering() {
     let live = Story::begun().read(0, 9).attach(resumed, 10).send(10, 19).read(11, 19).read(10, 10);
     let backlog =
         Story::begun().read(0, 9).send(10, 19).attach(resumed, 10).read(10, 13).read(15, 19).read(14, 14);
-    for story in [live, backlog] {
+    let swapped = Story::begun().read(0, 9).send(10, 19).attach(resumed, 10).read(11, 19).read(10, 10);
+    for story in [live, backlog, swapped] {
         assert_eq!(story.judged(), ("1 reordered".into(), false));
     }
+    let passing_over_repeats =
+        Story::begun().read(0, 3).read(5, 9).attach("x-opt-offset > '-1'", 0).read(4, 4);
+    assert_eq!(passing_over_repeats.judged(), ("exact".into(), true));
 }
 
 #[test]
@@ -225,6 +229,12 @@ fn a_skip_still_counts_once_its_event_has_expired() {
     let expiry = |first, last| Fact::Removed(span(1, first, last));
     let dropped = Story::begun().read(0, 3).read(5, 9).and(expiry(0, 4)).and(expiry(5, 9));
     assert_eq!(dropped.judged(), ("1 skipped".into(), false));
+    let left_behind =
+        Story::begun().read(0, 3).read(5, 9).attach("x-opt-offset > '1:9:576'", 10).cut(0, 9, Cutter::Alias);
+    for story in [dropped.attach("x-opt-offset > '-1'", 10), left_behind] {
+        let Findings { counts, anomalies, .. } = story.findings();
+        assert!(counts.skipped == 1 && !anomalies[0].cause.contains("started at 10"), "{anomalies:?}");
+    }
     let overtaken = Story::begun().read(0, 3).and(expiry(0, 4)).read(5, 9).and(expiry(5, 9));
     assert_eq!(overtaken.judged(), ("exact".into(), true));
 }

@@ -54,8 +54,13 @@ impl Drill {
             let choices =
                 policies.iter().filter(|policy| policy.name == name).flat_map(|policy| &policy.choices);
             for other in choices.filter(|other| *other != value) {
-                self.rerun(format!("{name}={other}"), options.clone().policy(name, other), &mut reruns)
-                    .await?;
+                let rerun = options.clone().policy(name, other);
+                let last = self.rerun(format!("{name}={other}"), rerun, &mut reruns).await?;
+                if last.verdict == Verdict::Inconclusive && options.stopped().now_or_never().is_some() {
+                    let verdict = if report.passed { Verdict::Inconclusive } else { report.verdict };
+                    let reasons = [&report.reasons[..], &["the reruns were interrupted".into()]].concat();
+                    return Ok(DrillReport { verdict, passed: false, reasons, reruns, ..report });
+                }
             }
         }
         Ok(DrillReport { reruns, ..report })

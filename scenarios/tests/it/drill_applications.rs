@@ -96,16 +96,33 @@ async fn a_record_that_names_no_event_ends_the_drill_and_is_the_only_thing_blame
     assert!(ending.contains("cannot be followed") && doubt.contains("names no event"), "{report}");
 }
 
-#[tokio::test]
-async fn seeds_that_an_interruption_leaves_unrun_do_not_pass() {
+fn interrupted_at_the_first_rerun() -> DrillOptions {
     let interruption = std::sync::Arc::new(tokio::sync::Notify::new());
-    let (heard, drill) = (interruption.clone(), Drill::built_in("planned-failover").unwrap());
-    let options =
-        DrillOptions::default().stop_on(async move { heard.notified().await }).on_progress(move |line| {
-            if line.contains("seed=1") {
-                interruption.notify_one();
-            }
-        });
-    let report = drill.run_seeds(&options, 5).await.unwrap();
-    assert!(report.verdict == Verdict::Inconclusive && report.reruns.len() < 5, "{report}");
+    let heard = interruption.clone();
+    DrillOptions::default().stop_on(async move { heard.notified().await }).on_progress(move |line| {
+        if line.starts_with("running with") {
+            interruption.notify_one();
+        }
+    })
+}
+
+#[tokio::test]
+async fn seeds_and_policies_that_an_interruption_leaves_unrun_do_not_pass() {
+    let drill = Drill::built_in("forced-failover").unwrap();
+    let seeds = drill.run_seeds(&interrupted_at_the_first_rerun(), 5).await.unwrap();
+    let policies = drill.run_under_all_policies(&interrupted_at_the_first_rerun()).await.unwrap();
+    for report in [seeds, policies] {
+        assert!(report.verdict == Verdict::Inconclusive && report.reruns.len() == 1, "{report}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_on_the_command_line_is_in_no_report() {
+    let report =
+        drill(DrillConsumer::shell("echo 'AccountKey=s3cret' --more; exit 3"), DrillOptions::default()).await;
+    for text in
+        [report.to_string(), report.to_html(), report.to_junit(), serde_json::to_string(&report).unwrap()]
+    {
+        assert!(!text.contains("s3cret") && text.contains("--more"), "{text}");
+    }
 }

@@ -153,6 +153,11 @@ async fn a_drill_leaves_a_running_emulator_as_it_found_it() {
     assert!(report.passed, "{report}");
     assert_eq!(emulator.admin().namespaces().await.unwrap().len(), 1);
     assert_eq!(emulator.admin().hub("drill").await.unwrap().events(), 0);
+
+    emulator.admin().create_namespace("mine").await.unwrap();
+    assert!(Drill::built_in("alias-failover").unwrap().run(&options.namespace("mine")).await.unwrap().passed);
+    assert_eq!(emulator.admin().namespaces().await.unwrap().len(), 2);
+    assert_eq!(emulator.admin().aliases().await.unwrap(), []);
 }
 
 #[tokio::test]

@@ -9,7 +9,8 @@ use hubsim_client::Processor;
 use parking_lot::Mutex;
 
 use super::progress::Proof;
-use super::{Halt, Run, bundled, variables};
+use super::{Halt, Run, bundled};
+use crate::application::redact;
 use crate::application::{Application, shell};
 use crate::checker::{Evidence, Fact, Trouble};
 use crate::drill::ConsumerOutput;
@@ -135,7 +136,7 @@ impl Consumers {
             Some(Process::Application(application)) => Some(application.output()),
             _ => None,
         })?;
-        let line = variables::redact(lines.iter().rfind(|line| !line.is_empty())?, &self.variables);
+        let line = redact(lines.iter().rfind(|line| !line.is_empty())?, &self.variables);
         Some(line.replace(char::is_control, " ").chars().take(200).collect())
     }
 
@@ -191,7 +192,8 @@ impl Consumers {
         }
         let status = command.exit_status();
         command.kill().await;
-        let last = variables::redact(&command.output().pop().unwrap_or_default(), &self.variables);
+        let last = redact(&command.output().pop().unwrap_or_default(), &self.variables);
+        let line = redact(line, &self.variables);
         match status {
             Some(status) if status.success() => Ok(()),
             Some(status) => Err(Halt::Broke(format!("`{line}` failed ({status}): {last}"))),
@@ -215,8 +217,7 @@ impl Consumers {
                 true => drop(application.stop(grace).await),
                 false => application.kill().await,
             }
-            instance.output =
-                application.output().iter().map(|line| variables::redact(line, &self.variables)).collect();
+            instance.output = application.output().iter().map(|line| redact(line, &self.variables)).collect();
         }
         if let Some(Process::Bundled(processor)) = instance.process.take().filter(|_| gently) {
             let _ = tokio::time::timeout(grace, processor.stop()).await;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::waits::on_partitions;
 use super::{Halt, Run};
+use crate::application::redact;
 use crate::checker::{AnomalyKind, Evidence, Verdict, check};
 use crate::drill::DrillReport;
 use crate::drill::report::{VERSION, timelines};
@@ -69,7 +70,7 @@ impl Run<'_> {
                 .consumers
                 .cast
                 .into_iter()
-                .map(|(name, consumer)| (name, consumer.label))
+                .map(|(name, consumer)| (name, redact(&consumer.label, &[])))
                 .collect(),
             steps: self.steps,
             reruns: Vec::new(),

@@ -26,6 +26,7 @@ use store::Store;
 
 use super::validate::validate;
 use super::{Condition, Drill, DrillError, DrillOptions, DrillReport, StepRecord};
+use crate::application::redact;
 use crate::checker::Fact;
 
 const BUNDLED_PATIENCE: Duration = Duration::from_secs(60);
@@ -122,8 +123,9 @@ impl Run<'_> {
         let steps = &self.drill.plan.steps;
         for (index, step) in steps.iter().enumerate() {
             let (step, began) = (step.get_ref(), Instant::now());
-            self.options.say(&format!("[{}/{}] {step}", index + 1, steps.len()));
-            self.steps.push(StepRecord { step: step.to_string(), done: false, seconds: 0.0 });
+            let text = redact(&step.to_string(), &[]);
+            self.options.say(&format!("[{}/{}] {text}", index + 1, steps.len()));
+            self.steps.push(StepRecord { step: text, done: false, seconds: 0.0 });
             let outcome = self.take(step).await;
             self.steps[index].seconds = began.elapsed().as_secs_f64();
             outcome?;

@@ -107,7 +107,7 @@ impl Stage {
             self.admin.remove_fault(&tried.name).await.map_err(unavailable)?;
         }
         if plan.has_step(|step| *step == Step::AliasFailover) {
-            self.pair(options).await.map_err(unavailable)?;
+            self.pair().await.map_err(unavailable)?;
         }
         let store = Store::open(drill, options, &self.blob_connection_string).await?;
         Ok((store, Observer::start(self, plan, hub).await.map_err(unavailable)?))
@@ -134,14 +134,14 @@ impl Stage {
         Ok(())
     }
 
-    async fn pair(&mut self, options: &DrillOptions) -> Result<(), AdminError> {
+    async fn pair(&mut self) -> Result<(), AdminError> {
         let name = format!("drill-{:08x}", rand::random::<u32>());
         let secondary = format!("{name}-secondary");
         let alias = self.admin.pair_alias(&name, &secondary).await?;
         (self.connection_string, self.blob_connection_string) =
             (alias.connection_string, alias.blob_connection_string);
         self.namespaces.push(self.admin.in_namespace(&secondary));
-        self.to_delete.extend(options.namespace.is_none().then_some(secondary));
+        self.to_delete.push(secondary);
         self.alias = Some(name);
         Ok(())
     }

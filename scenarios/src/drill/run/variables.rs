@@ -78,12 +78,3 @@ pub fn for_applications(drill: &Drill, options: &DrillOptions, stage: &Stage) ->
         mapped.map(|(name, value)| (name.clone(), application::expand(value, NAMES, &pairs))).collect();
     [pairs, mapped].concat()
 }
-
-/// Takes the keys that an application was given out of a line that it printed.
-pub fn redact(line: &str, variables: &[(String, String)]) -> String {
-    let starts = ["AccountKey=", "SharedAccessKey=", "SharedAccessSignature="];
-    let secrets = variables.iter().flat_map(|(_, value)| starts.map(|start| part(value, start)));
-    secrets
-        .filter(|secret| secret.len() > 3)
-        .fold(line.into(), |line, secret| line.replace(secret, "(hidden)"))
-}

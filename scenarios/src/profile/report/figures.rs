@@ -174,7 +174,7 @@ impl Figures<'_> {
             .filter(|_| reader.done && backlog > 0);
         let drain_rate = match drained {
             Some(seconds) => per_second(ends().map(|(_, events)| events).sum(), seconds),
-            None => per_second(events, seconds).filter(|_| backlog > 0),
+            None => per_second(reader.distinct.min(events), seconds).filter(|_| backlog > 0),
         };
         let cpu = self.measured.parts.iter().find(|part| part.name == processor_part(name));
         let mut time = BTreeMap::new();

@@ -3,7 +3,7 @@
 use hubsim_emulator::{HubInfo, JournalEvent};
 
 use crate::application::{Misnamed, Name};
-use crate::profile::ledger::Numbers;
+use crate::profile::ledger::{self, Numbers};
 use crate::profile::worker::Histogram;
 use crate::profile::worker::protocol::{Status, Tally};
 
@@ -19,6 +19,9 @@ pub(super) struct Deliveries {
     distinct: u64,
     /// How many of those have been given a latency.
     timed: u64,
+    /// When it was last seen to have opened nothing, and how long before the run's clock started that was.
+    idle_at: u64,
+    head_start: u64,
     latency: Histogram,
     tally: Tally,
     pub misnamed: Misnamed,
@@ -43,6 +46,8 @@ impl Deliveries {
             end: None,
             distinct: 0,
             timed: 0,
+            idle_at: ledger::now(),
+            head_start: 0,
             latency: Histogram::default(),
             tally: Tally::default(),
             misnamed: Misnamed::default(),
@@ -101,11 +106,16 @@ impl Deliveries {
 
     /// The journal does not say when an event was due, so the nth delivered is taken to be the nth due.
     pub fn status(&mut self, start: u64, now: u64) -> Status {
+        if self.attached() == 0 {
+            self.idle_at = now;
+        }
+        // A command cannot be held back while the others start, and a backlog is there for it at once.
+        self.head_start = if self.backlog > 0 { start.saturating_sub(self.idle_at) } else { 0 };
         let mut slowest = 0;
         if self.distinct > self.timed {
             self.tally.last_event_at = now;
             if self.timed < self.backlog {
-                self.tally.backlog_end = Some((now, self.tally.events));
+                self.tally.backlog_end = Some((now, self.distinct));
             }
         }
         for nth in (self.timed.max(self.backlog)..self.distinct).filter(|_| self.rate > 0.0) {
@@ -125,6 +135,37 @@ impl Deliveries {
     pub fn tally(&self, hub: &HubInfo) -> (Tally, u64) {
         let pairs = self.partitions.iter().zip(&hub.partitions);
         let absent = pairs.map(|(ours, stored)| stored.events.saturating_sub(ours.given.count())).sum();
-        (Tally { latency: self.latency.samples(), ..self.tally.clone() }, absent)
+        let tally = Tally {
+            latency: self.latency.samples(),
+            last_event_at: self.tally.last_event_at + self.head_start,
+            backlog_end: self.tally.backlog_end.map(|(at, events)| (at + self.head_start, events)),
+            ..self.tally.clone()
+        };
+        (tally, absent)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_drain_is_timed_from_the_command_s_own_start_and_counts_no_repeat() {
+        let delivered = json!({ "kind": "delivered", "reader": 1, "group": "g", "hub": "h", "incarnation": 1,
+            "partition": 0, "segment": 0, "first": 0, "last": 9, "events": 10 });
+        let hub = json!({ "name": "h", "incarnation": 1, "created_at": "2026-01-01T00:00:00Z", "retention": "1h",
+            "groups": [], "partitions": [] });
+        let mut deliveries = Deliveries::new("h", "g", 1, 10, 0.0);
+        deliveries.status(0, 100);
+        for _ in ["read", "read again"] {
+            deliveries.note(&serde_json::from_value(delivered.clone()).unwrap());
+        }
+        deliveries.status(0, 300);
+        // Only now has the slowest command attached.
+        deliveries.status(1000, 1100);
+        let (tally, _) = deliveries.tally(&serde_json::from_value(hub).unwrap());
+        assert_eq!((tally.backlog_end, tally.events), (Some((1000 + 200, 10)), 20));
     }
 }
