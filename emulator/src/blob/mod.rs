@@ -29,8 +29,10 @@ const VERSION: &str = "2025-05-05";
 
 /// Whether a request that came to some other port is for this front. Every Storage SDK sends a version.
 pub fn claims<B>(request: &Request<B>) -> bool {
-    // No Blob operation here is a POST, and an HTTP send may carry a version too.
-    (request.headers().contains_key("x-ms-version") && request.method() != Method::POST)
+    // An HTTP send may carry a version too. Every POST to Storage names its operation in `comp`.
+    let has_comp =
+        || request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("comp=")));
+    (request.headers().contains_key("x-ms-version") && (request.method() != Method::POST || has_comp()))
         || request.uri().path().split('/').nth(1) == Some(DEFAULT_ACCOUNT)
 }
 

@@ -121,7 +121,7 @@ impl Directory {
     fn require_unused(&self, shared: &Shared, name: &str) -> Result<(), Refusal> {
         if name.eq_ignore_ascii_case(DEFAULT_ACCOUNT) || shared.settings.keys.named(name).is_some() {
             return Err(Refusal::Invalid(format!(
-                "'{name}' is the name of a key or of the default Blob account"
+                "a namespace or alias cannot be called '{name}': that is the name of a key or of the default Blob account"
             )));
         }
         let kind = if self.aliases.contains_key(&names::key(name)) { Kind::Alias } else { Kind::Namespace };

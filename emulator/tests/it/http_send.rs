@@ -49,6 +49,8 @@ async fn a_double_arrives_to_its_last_bit_and_a_version_header_does_no_harm() {
     assert_eq!(http(&emulator, &head, batch).await.status, 201);
     let events = read(&emulator, &Ask::default()).await.unwrap();
     assert_eq!(lookup(&events[0].section(0x74), "p"), 449.49106478873813_f64.into());
+    let for_storage = "POST /emulatorns1/?comp=batch\nx-ms-version: 2025-05-05";
+    assert_eq!(http(&emulator, for_storage, "").await.status, 501);
 }
 
 #[tokio::test]
