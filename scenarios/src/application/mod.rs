@@ -1,6 +1,7 @@
 //! Runs a user's command in a process group of its own. No member of the group outlives this process.
 
 mod misnamed;
+mod secrets;
 mod variables;
 
 use std::collections::VecDeque;
@@ -16,7 +17,8 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 
 pub(crate) use misnamed::{Misnamed, Name};
-pub(crate) use variables::{Variables, check_variable, expand, redact};
+pub(crate) use secrets::Secrets;
+pub(crate) use variables::{Variables, check_variable, expand};
 
 /// Longer lines are kept in pieces of this size.
 const LINE_LIMIT: u64 = 2048;

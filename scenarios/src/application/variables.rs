@@ -52,16 +52,3 @@ pub(crate) fn expand(value: &str, names: &[&str], set: &[(String, String)]) -> S
         value.replace(&format!("${{{name}}}"), known.map_or("", |(_, value)| value))
     })
 }
-
-/// Takes out of `text` the keys in `variables`, and any that it holds as part of a connection string.
-pub(crate) fn redact(text: &str, variables: &[(String, String)]) -> String {
-    let sources = variables.iter().map(|(_, value)| value.as_str()).chain([text]);
-    let rests = sources.flat_map(|source| {
-        let starts = ["AccountKey=", "SharedAccessKey=", "SharedAccessSignature=", "sig="];
-        starts.into_iter().flat_map(move |start| source.split(start).skip(1))
-    });
-    let secrets = rests.filter_map(|rest| rest.split([';', ' ', '"', '\'']).next());
-    secrets
-        .filter(|secret| secret.len() > 3)
-        .fold(text.into(), |text, secret| text.replace(secret, "(hidden)"))
-}

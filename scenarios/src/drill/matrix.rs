@@ -28,7 +28,7 @@ const LIBRARIES: &[(&str, &str)] = &[
     ("python-5.14", "python-5.15"),
 ];
 
-/// The five scenarios of the SDKs' design proposal for geo-replication, by writer, reader and condition.
+/// Five common cases of geo-replication, by writer, reader and condition.
 const SCENARIOS: [(Option<&str>, &str, &str); 5] = [
     (Some("legacy"), "segment", "geo enabled"),
     (None, "segment", "geo enabled"),
@@ -75,7 +75,7 @@ pub struct MatrixRow {
 pub struct MatrixCell {
     /// What happened to the namespace.
     pub condition: &'static str,
-    /// Which scenario of the design proposal this is, from 1.
+    /// Which of the five common cases this is, from 1.
     pub scenario: Option<usize>,
     /// The run's verdict.
     pub verdict: Verdict,

@@ -1,5 +1,6 @@
 //! From a file and a command line to the checked list of runs.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use toml::{Table, Value};
@@ -7,6 +8,7 @@ use toml::{Table, Value};
 use super::report::number;
 use super::spec::Spec;
 use super::{limits, sweep};
+use crate::application::Secrets;
 use crate::toml_file::{FileError, TomlFile, reworded, unknown};
 
 macro_rules! built_in {
@@ -140,12 +142,17 @@ impl Profile {
     ) -> Result<ProfilePlan, FileError> {
         let cores = super::run::available_cores().len();
         let axes = self.with(&[]).map_err(|why| self.file.error(why))?.sweep;
-        let mut cells: Vec<Cell> = Vec::new();
+        let (mut cells, mut seen) = (Vec::<Cell>::new(), BTreeSet::new());
         for mut settings in sweep::cells(&axes).map_err(|why| self.file.error(why))? {
             settings.retain(|(swept, _)| !self.settings.iter().any(|(key, _)| sweep::covers(key, swept)));
-            let label = sweep::label(&settings);
-            if cells.iter().any(|cell| cell.label == label) {
+            let written = sweep::label(&settings);
+            let mut label = Secrets::default().hide(&written);
+            if !seen.insert(written) {
                 continue;
+            }
+            // Reports are compared by label, and two cells may differ only in a key.
+            if cells.iter().any(|cell| cell.label == label) {
+                label += &format!(" #{}", cells.len() + 1);
             }
             let spec = self.with(&settings).and_then(|mut spec| {
                 limits::check(&spec, cores)?;
@@ -279,6 +286,14 @@ mod tests {
         profile.set("round_trip", "9ms");
         assert_eq!(labels(&profile), ["prefetch=10 batch=1", "prefetch=20 batch=2"]);
         assert_eq!(profile.plan().unwrap().cells[0].spec.round_trip.as_millis(), 9);
+    }
+
+    #[test]
+    fn a_swept_key_is_in_no_label() {
+        let mine = "[processors.mine]\nhub = 'in'\ncommand = 'app'\n\
+                    [[sweep]]\nprocessors.mine.env.S = ['AccountKey=first', 'AccountKey=second']\n";
+        let profile = profile(&format!("{SMALL}{mine}")).unwrap();
+        assert_eq!(labels(&profile), ["S=AccountKey=(hidden)", "S=AccountKey=(hidden) #2"]);
     }
 
     #[test]

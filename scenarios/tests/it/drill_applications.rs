@@ -118,8 +118,13 @@ async fn seeds_and_policies_that_an_interruption_leaves_unrun_do_not_pass() {
 
 #[tokio::test]
 async fn a_key_on_the_command_line_is_in_no_report() {
-    let report =
-        drill(DrillConsumer::shell("echo 'AccountKey=s3cret' --more; exit 3"), DrillOptions::default()).await;
+    let report = drill(
+        DrillConsumer::shell(
+            "k='AccountKey=s3cret' && echo HUBSIM processed $k --more; echo bad key ${k#*=}; exit 3",
+        ),
+        DrillOptions::default(),
+    )
+    .await;
     for text in
         [report.to_string(), report.to_html(), report.to_junit(), serde_json::to_string(&report).unwrap()]
     {

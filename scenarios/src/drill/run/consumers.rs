@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 
 use super::progress::Proof;
 use super::{Halt, Run, bundled};
-use crate::application::redact;
-use crate::application::{Application, shell};
+use crate::application::{Application, Secrets, shell};
 use crate::checker::{Evidence, Fact, Trouble};
 use crate::drill::ConsumerOutput;
 use crate::drill::options::Launch;
@@ -72,6 +71,7 @@ struct Instance {
 pub struct Consumers {
     pub cast: Cast,
     variables: Vec<(String, String)>,
+    pub secrets: Secrets,
     instances: Vec<Instance>,
     records: Arc<Mutex<Vec<Record>>>,
     /// The applications that say what they process.
@@ -82,7 +82,12 @@ pub struct Consumers {
 
 impl Consumers {
     pub fn new(cast: Cast, variables: Vec<(String, String)>) -> Self {
+        let commands = cast.values().flat_map(|consumer| match &consumer.launch {
+            Launch::Service { start, stop, kill } => vec![start.clone(), stop.clone(), kill.clone()],
+            _ => vec![consumer.label.clone()],
+        });
         Self {
+            secrets: Secrets::among(&variables, commands),
             cast,
             variables,
             instances: Vec::new(),
@@ -136,7 +141,7 @@ impl Consumers {
             Some(Process::Application(application)) => Some(application.output()),
             _ => None,
         })?;
-        let line = redact(lines.iter().rfind(|line| !line.is_empty())?, &self.variables);
+        let line = self.secrets.hide(lines.iter().rfind(|line| !line.is_empty())?);
         Some(line.replace(char::is_control, " ").chars().take(200).collect())
     }
 
@@ -192,8 +197,8 @@ impl Consumers {
         }
         let status = command.exit_status();
         command.kill().await;
-        let last = redact(&command.output().pop().unwrap_or_default(), &self.variables);
-        let line = redact(line, &self.variables);
+        let last = self.secrets.hide(&command.output().pop().unwrap_or_default());
+        let line = self.secrets.hide(line);
         match status {
             Some(status) if status.success() => Ok(()),
             Some(status) => Err(Halt::Broke(format!("`{line}` failed ({status}): {last}"))),
@@ -217,7 +222,7 @@ impl Consumers {
                 true => drop(application.stop(grace).await),
                 false => application.kill().await,
             }
-            instance.output = application.output().iter().map(|line| redact(line, &self.variables)).collect();
+            instance.output = application.output().iter().map(|line| self.secrets.hide(line)).collect();
         }
         if let Some(Process::Bundled(processor)) = instance.process.take().filter(|_| gently) {
             let _ = tokio::time::timeout(grace, processor.stop()).await;
@@ -341,7 +346,8 @@ impl Run<'_> {
                 let event = parse_processed(&line)
                     .and_then(|(partition, offset)| self.scout.event_at(partition, offset, progress));
                 if event.is_none() {
-                    self.consumers.unreadable_line.get_or_insert(format!("{MARKER}{line}"));
+                    let Consumers { unreadable_line, secrets, .. } = &mut self.consumers;
+                    unreadable_line.get_or_insert_with(|| secrets.hide(&format!("{MARKER}{line}")));
                 }
                 event
             }

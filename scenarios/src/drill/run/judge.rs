@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::waits::on_partitions;
 use super::{Halt, Run};
-use crate::application::redact;
 use crate::checker::{AnomalyKind, Evidence, Verdict, check};
 use crate::drill::DrillReport;
 use crate::drill::report::{VERSION, timelines};
@@ -70,7 +69,7 @@ impl Run<'_> {
                 .consumers
                 .cast
                 .into_iter()
-                .map(|(name, consumer)| (name, redact(&consumer.label, &[])))
+                .map(|(name, consumer)| (name, self.consumers.secrets.hide(&consumer.label)))
                 .collect(),
             steps: self.steps,
             reruns: Vec::new(),

@@ -26,7 +26,6 @@ use store::Store;
 
 use super::validate::validate;
 use super::{Condition, Drill, DrillError, DrillOptions, DrillReport, StepRecord};
-use crate::application::redact;
 use crate::checker::Fact;
 
 const BUNDLED_PATIENCE: Duration = Duration::from_secs(60);
@@ -123,7 +122,7 @@ impl Run<'_> {
         let steps = &self.drill.plan.steps;
         for (index, step) in steps.iter().enumerate() {
             let (step, began) = (step.get_ref(), Instant::now());
-            let text = redact(&step.to_string(), &[]);
+            let text = self.consumers.secrets.hide(&step.to_string());
             self.options.say(&format!("[{}/{}] {text}", index + 1, steps.len()));
             self.steps.push(StepRecord { step: text, done: false, seconds: 0.0 });
             let outcome = self.take(step).await;

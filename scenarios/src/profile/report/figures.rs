@@ -164,8 +164,11 @@ impl Figures<'_> {
             };
             (origins.map(|producer| producer.backlog).sum(), check)
         };
-        let seconds =
-            if reader.done { self.last_event(tallies) } else { self.seconds_until(self.measured.end) };
+        let seconds = if reader.done {
+            self.last_event(tallies)
+        } else {
+            self.seconds_until(self.measured.end + reader.head_start.micros)
+        };
         let per_second = |events: u64, seconds: f64| (seconds > 0.0).then(|| events as f64 / seconds);
         let ends = || tallies.iter().filter_map(|tally| tally.backlog_end);
         let drained = ends()
@@ -176,6 +179,9 @@ impl Figures<'_> {
             Some(seconds) => per_second(ends().map(|(_, events)| events).sum(), seconds),
             None => per_second(reader.distinct.min(events), seconds).filter(|_| backlog > 0),
         };
+        // CPU time is counted only from the run's start.
+        let metered =
+            Some(events.saturating_sub(reader.head_start.events)).filter(|rest| *rest > 0 || events == 0);
         let cpu = self.measured.parts.iter().find(|part| part.name == processor_part(name));
         let mut time = BTreeMap::new();
         let total: f64 = tallies.iter().flat_map(|tally| tally.spent.values()).sum();
@@ -191,7 +197,7 @@ impl Figures<'_> {
             events,
             seconds,
             events_per_second: per_second(events, seconds).unwrap_or(0.0),
-            events_per_cpu_second: cpu.and_then(|part| per_second(events, part.cpu_seconds)),
+            events_per_cpu_second: cpu.and_then(|part| per_second(metered?, part.cpu_seconds)),
             mean_batch: per_second(events, sum(tallies, |tally| tally.batches) as f64),
             throttled: sum(tallies, |tally| tally.throttled),
             latency_ms: latency(tallies),
@@ -212,7 +218,7 @@ impl Figures<'_> {
 #[cfg(test)]
 mod tests {
     use super::super::judge::{self, Machine};
-    use super::super::results::Verdict;
+    use super::super::results::{PartUsage, Verdict};
     use super::*;
 
     const FORWARDING: &str = "hubs = { in.partitions = 2, out.partitions = 2 }\n\
@@ -270,6 +276,23 @@ mod tests {
     fn events_out_of_a_device_s_order_fail_the_run() {
         let run = judged(vec![Tally { reordered: 2, ..tally(0..100) }], true, tally(0..100));
         assert_eq!(run.reasons, ["processor a: 2 out of their device's order"]);
+    }
+
+    #[test]
+    fn a_head_start_raises_no_rate() {
+        let mut reader = ReaderMeasured { tallies: vec![tally(0..60)], distinct: 60, ..Default::default() };
+        (reader.head_start.micros, reader.head_start.events) = (4_000_000, 40);
+        let part =
+            PartUsage { name: processor_part("a"), processes: 1, cpu_seconds: 0.5, peak_megabytes: 1.0 };
+        let measured = Measured {
+            end: 2_000_000,
+            producers: vec![vec![tally(0..100)]],
+            processors: vec![reader],
+            parts: vec![part],
+            ..Measured::default()
+        };
+        let found = &of(&toml::from_str(FORWARDING).unwrap(), measured).processors[0];
+        assert_eq!((found.drain_rate, found.events_per_cpu_second), (Some(10.0), Some(40.0)));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use hubsim_emulator::{HubInfo, JournalEvent};
 
+use super::session::HeadStart;
 use crate::application::{Misnamed, Name};
 use crate::profile::ledger::{self, Numbers};
 use crate::profile::worker::Histogram;
@@ -19,9 +20,9 @@ pub(super) struct Deliveries {
     distinct: u64,
     /// How many of those have been given a latency.
     timed: u64,
-    /// When it was last seen to have opened nothing, and how long before the run's clock started that was.
+    /// When it was last seen to have opened nothing.
     idle_at: u64,
-    head_start: u64,
+    pub head_start: HeadStart,
     latency: Histogram,
     tally: Tally,
     pub misnamed: Misnamed,
@@ -47,7 +48,7 @@ impl Deliveries {
             distinct: 0,
             timed: 0,
             idle_at: ledger::now(),
-            head_start: 0,
+            head_start: HeadStart::default(),
             latency: Histogram::default(),
             tally: Tally::default(),
             misnamed: Misnamed::default(),
@@ -109,8 +110,11 @@ impl Deliveries {
         if self.attached() == 0 {
             self.idle_at = now;
         }
-        // A command cannot be held back while the others start, and a backlog is there for it at once.
-        self.head_start = if self.backlog > 0 { start.saturating_sub(self.idle_at) } else { 0 };
+        if start == 0 {
+            self.head_start.events = self.tally.events;
+        } else if self.backlog > 0 {
+            self.head_start.micros = start.saturating_sub(self.idle_at);
+        }
         let mut slowest = 0;
         if self.distinct > self.timed {
             self.tally.last_event_at = now;
@@ -137,8 +141,8 @@ impl Deliveries {
         let absent = pairs.map(|(ours, stored)| stored.events.saturating_sub(ours.given.count())).sum();
         let tally = Tally {
             latency: self.latency.samples(),
-            last_event_at: self.tally.last_event_at + self.head_start,
-            backlog_end: self.tally.backlog_end.map(|(at, events)| (at + self.head_start, events)),
+            last_event_at: self.tally.last_event_at + self.head_start.micros,
+            backlog_end: self.tally.backlog_end.map(|(at, events)| (at + self.head_start.micros, events)),
             ..self.tally.clone()
         };
         (tally, absent)
@@ -167,5 +171,6 @@ mod tests {
         deliveries.status(1000, 1100);
         let (tally, _) = deliveries.tally(&serde_json::from_value(hub).unwrap());
         assert_eq!((tally.backlog_end, tally.events), (Some((1000 + 200, 10)), 20));
+        assert_eq!((deliveries.head_start.micros, deliveries.head_start.events), (900, 20));
     }
 }

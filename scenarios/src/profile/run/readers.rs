@@ -10,7 +10,7 @@ use super::deliveries::Deliveries;
 use super::part::{Part, available_cores, pinned};
 use super::session::Stage;
 use super::{ProfileError, Result};
-use crate::application::{Application, Name, Variables, expand, redact, shell};
+use crate::application::{Application, Name, Secrets, Variables, expand, shell};
 use crate::profile::report::processor_part;
 use crate::profile::spec::{COMMAND_VARIABLES, Command, Processor, Spec};
 use crate::profile::worker::CONTAINER;
@@ -28,8 +28,7 @@ pub(super) struct Readers {
     pub parts: Vec<Part>,
     pub applications: Vec<Application>,
     pub deliveries: Option<Deliveries>,
-    /// What its commands were given.
-    variables: Vec<(String, String)>,
+    secrets: Secrets,
 }
 
 /// Hands out cores in turn, from those that the processors share.
@@ -62,7 +61,7 @@ impl Readers {
             parts: Vec::new(),
             applications: Vec::new(),
             deliveries: None,
-            variables: Vec::new(),
+            secrets: Secrets::default(),
         }
     }
 
@@ -182,7 +181,7 @@ impl Readers {
             Command::Words(words) => words.iter().map(Into::into).collect(),
         };
         let application = pinned(cores, || Application::start(&command, &variables, |_| true));
-        self.variables = variables;
+        self.secrets = Secrets::among(&variables, command.iter().map(|word| word.to_string_lossy().into()));
         self.applications.push(application.map_err(ProfileError::of(processor_part(&self.name)))?);
         Ok(())
     }
@@ -240,7 +239,7 @@ impl Readers {
             application.kill().await;
             let lines = application.output();
             for line in &lines[lines.len().saturating_sub(LAST_LINES)..] {
-                message += &format!("\n  | {}", redact(line, &self.variables).replace(char::is_control, " "));
+                message += &format!("\n  | {}", self.secrets.hide(line).replace(char::is_control, " "));
             }
         }
         ProfileError(message)

@@ -57,6 +57,14 @@ pub(in crate::profile) struct ReaderMeasured {
     pub done: bool,
     /// For a command: how many stored events it was never given.
     pub undelivered: Option<u64>,
+    pub head_start: HeadStart,
+}
+
+/// A command cannot be held back while the others start, so it can be reading a backlog before the run's clock starts.
+#[derive(Clone, Copy, Default)]
+pub(in crate::profile) struct HeadStart {
+    pub micros: u64,
+    pub events: u64,
 }
 
 /// What every part of one run is set up from.
@@ -382,6 +390,7 @@ impl Session<'_> {
                     .map_err(ProfileError::of(EMULATOR))?;
                 let (tally, undelivered) = deliveries.tally(&hub);
                 (measured.tallies, measured.undelivered) = (vec![tally], Some(undelivered));
+                measured.head_start = deliveries.head_start;
             }
             self.measured.processors.push(measured);
         }
@@ -435,7 +444,7 @@ async fn collected(readers: &mut Readers) -> Result<ReaderMeasured> {
         tallies,
         distinct: readers.status.events,
         done: readers.status.done,
-        undelivered: None,
+        ..ReaderMeasured::default()
     })
 }
 

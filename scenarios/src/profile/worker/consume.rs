@@ -194,7 +194,7 @@ impl Instance {
             readings.status.events += 1;
             readings.tally.reordered += u64::from(arrival == Some(Arrival::Reordered));
             match stamp.map_or(0, |stamp| stamp.due) {
-                0 => readings.tally.backlog_end = Some((now, readings.tally.events)),
+                0 => readings.tally.backlog_end = Some((now, readings.status.events)),
                 due => readings.latency(now.saturating_sub(due)),
             }
         }
