@@ -13,9 +13,9 @@ use crate::{Error, Result};
 pub enum Generation {
     /// Before geo-replication: offsets are numbers.
     Legacy,
-    /// The design proposal: positions are a segment and a sequence number.
+    /// Positions are a segment and a sequence number, as was proposed. No released library works so.
     Segment,
-    /// Today's libraries: offsets are opaque text.
+    /// As .NET 5.12: offsets are opaque text.
     GlobalOffset,
     /// Stores every kind of position, checks it on resuming, and never skips in silence.
     #[default]
