@@ -138,7 +138,7 @@ impl Matrix {
         let heading: Vec<&str> = table[0].iter().map(String::as_str).collect();
         let cell = |text: &String| bad(escape(&text.replace("**", "")), text.starts_with("**"));
         let rows = table[1..].iter().map(|row| row.iter().map(cell).collect());
-        let lead = "Numbers in brackets mark five common cases.";
+        let lead = "Numbers in brackets mark five common cases, which docs/drill-results.md lists.";
         page(Self::NAME, self.verdict, &section("Resuming from a checkpoint", lead, &heading, rows))
     }
 }
