@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::sync::watch;
 
 use crate::{HUB, Result, Stage, plan};
@@ -52,17 +51,23 @@ pub async fn watch(stage: Arc<Stage>, pid: watch::Receiver<Option<u32>>) -> Resu
         |name| files(&stage.directory.join(name)).map(|(_, file)| file.len()).sum::<u64>() as f64 / 1e6;
     loop {
         tokio::time::sleep(BETWEEN_SAMPLES).await;
-        let Some(pid) = pid.borrow().map(Pid::from_u32) else { continue };
-        let (mut system, memory) = (System::new(), ProcessRefreshKind::nothing().with_memory());
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, memory);
-        let Some((bytes, open)) = system.process(pid).and_then(|it| Some((it.memory(), it.open_files()?)))
-        else {
-            continue;
-        };
+        let Some((bytes, open)) = pid.borrow().and_then(held_by) else { continue };
         let (at, values) = (stage.now(), [bytes as f64 / 1e6, open as f64, disk("data"), disk("tier")]);
         writeln!(table, "{},{}", at.as_secs(), values.map(|value| format!("{value:.1}")).join(","))?;
         stage.record.lock().usage.push(Sample { at, values });
     }
+}
+
+/// Bytes of its own memory, and descriptors. Mapped files are left out: the kernel drops their pages when it
+/// likes, which would hide a leak.
+fn held_by(pid: u32) -> Option<(u64, usize)> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kib = |name| {
+        let rest = status.lines().find_map(|line| line.strip_prefix(name))?;
+        rest.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    let open = std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count();
+    Some(((kib("RssAnon:")? + kib("VmSwap:")?) * 1024, open))
 }
 
 fn median(samples: &[Sample], measure: usize, window: &Range<Duration>) -> Option<f64> {
@@ -132,4 +137,11 @@ fn a_slow_leak_of_any_measure_fails_and_warming_up_does_not() {
         let failures = judged(&|index, minutes| if index == leaky { minutes * 1.1 } else { 30.0 });
         assert!(matches!(&failures[..], [only] if only.starts_with(measure.name)), "{failures:?}");
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn memory_that_a_process_fills_is_counted() {
+    let filled = std::hint::black_box(vec![1_u8; 200 << 20]);
+    assert!(held_by(std::process::id()).unwrap().0 > filled.len() as u64);
 }
