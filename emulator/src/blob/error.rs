@@ -15,11 +15,13 @@ pub struct BlobError {
     status: StatusCode,
     code: &'static str,
     message: String,
+    /// Of a blob whose end a range lies beyond.
+    size: Option<u64>,
 }
 
 impl BlobError {
     pub fn bad_request(code: &'static str, message: impl Into<String>) -> Self {
-        Self { status: StatusCode::BAD_REQUEST, code, message: message.into() }
+        Self { status: StatusCode::BAD_REQUEST, code, message: message.into(), size: None }
     }
 
     pub fn missing_header(name: &str) -> Self {
@@ -51,16 +53,18 @@ impl BlobError {
              leases; use Azurite for more."
         );
         tracing::warn!("Blob request refused: {message}");
-        Self { status: StatusCode::NOT_IMPLEMENTED, code: "APINotImplemented", message }
+        Self { status: StatusCode::NOT_IMPLEMENTED, code: "APINotImplemented", message, size: None }
     }
 
     pub fn is_missing_container(&self) -> bool {
         self.code == status_and_code(&BlobRefusal::NoContainer).1
     }
 
-    pub fn into_response(self, request_id: &str) -> Response {
+    /// An answer to `HEAD` describes no body, since .NET would parse the one that it does not get.
+    pub fn into_response(self, request_id: &str, is_head: bool) -> Response {
         let reply = Reply::new(self.status).header("x-ms-error-code", self.code);
-        if self.status == StatusCode::NOT_MODIFIED {
+        let reply = self.size.iter().fold(reply, |reply, size| reply.header("content-range", format!("bytes */{size}")));
+        if is_head || self.status == StatusCode::NOT_MODIFIED {
             return reply.empty();
         }
         let time = humantime::format_rfc3339_micros(SystemTime::now());
@@ -80,6 +84,7 @@ impl From<Refusal> for BlobError {
 impl From<BlobRefusal> for BlobError {
     fn from(refusal: BlobRefusal) -> Self {
         let (status, code) = status_and_code(&refusal);
+        let size = if let BlobRefusal::BadRange(size) = refusal { Some(size) } else { None };
         let message = match refusal {
             BlobRefusal::Other(Refusal::Busy { why, .. }) => format!("The server is busy. {why}"),
             BlobRefusal::Other(Refusal::UnknownEntity { hint, .. }) => {
@@ -91,6 +96,7 @@ impl From<BlobRefusal> for BlobError {
             status: StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
             code,
             message,
+            size,
         }
     }
 }

@@ -52,13 +52,14 @@ pub async fn serve(
     common.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox; default-src 'none'"));
     common.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
 
+    let is_head = request.method() == Method::HEAD;
     let answer = match objection {
         Some(why) => Err(BlobError::from(Refusal::NotAllowed(why))),
         None => answer(&broker, request).await,
     };
     let mut response = match answer {
         Ok(response) => response.ok_or(io::ErrorKind::ConnectionReset)?,
-        Err(error) => error.into_response(&id),
+        Err(error) => error.into_response(&id, is_head),
     };
     response.headers_mut().extend(common);
     header_case::apply(&mut response).await;

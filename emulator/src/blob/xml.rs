@@ -18,10 +18,16 @@ impl Xml {
         xml.0
     }
 
+    /// An empty one closes itself. WindowsAzure.Storage takes `<NextMarker></NextMarker>` for another page.
     pub fn element(&mut self, name: &str, children: impl FnOnce(&mut Self)) {
         self.0.extend(["<", name, ">"]);
+        let opened = self.0.len();
         children(self);
-        self.0.extend(["</", name, ">"]);
+        if self.0.len() == opened {
+            self.0.replace_range(opened - 1.., " />");
+        } else {
+            self.0.extend(["</", name, ">"]);
+        }
     }
 
     pub fn text(&mut self, name: &str, text: impl Display) {

@@ -259,5 +259,5 @@ async fn what_is_lacking_or_past_a_limit_is_refused_by_name() {
         );
     }
     let listing = blob(&emulator, "GET /devstoreaccount1/c01?restype=container&comp=list", "").await;
-    assert!(listing.body.contains("<Blobs></Blobs>"), "{listing:?}");
+    assert!(listing.body.contains("<Blobs />"), "{listing:?}");
 }

@@ -47,7 +47,8 @@ async fn the_processor_claims_renews_and_releases_a_partition() {
     storage.expect("GET box?restype=container&comp=list", "404 ContainerNotFound").await;
     storage.expect(CREATE_CONTAINER, "201").await;
     let empty = storage.list(prefix).await;
-    assert_eq!([element(&empty, "Blobs"), element(&empty, "NextMarker")], ["", ""]);
+    // WindowsAzure.Storage takes any other spelling of the marker for another page.
+    assert!(empty.contains("<Blobs /><NextMarker />"), "{empty}");
 
     let blob = "box/localhost/orders/%24default/ownership/0";
     let claim = format!("PUT {blob}\n{UPLOAD}\nIf-None-Match: *\nx-ms-meta-ownerid: one");
@@ -64,9 +65,20 @@ async fn the_processor_claims_renews_and_releases_a_partition() {
     storage.expect(&renewal, "200").await;
     storage.expect(&renewal, "412 ConditionNotMet").await;
     storage.expect(&update(&storage.list(prefix).await, ""), "200").await;
-    assert_eq!(element(&storage.list(prefix).await, "Metadata"), "<ownerid></ownerid>");
+    assert_eq!(element(&storage.list(prefix).await, "Metadata"), "<ownerid />");
     storage.expect(&format!("DELETE {blob}"), "202").await;
     storage.expect(&renewal, "404 BlobNotFound").await;
+}
+
+/// Azure.Storage.Blobs would parse the empty body, and throw.
+#[tokio::test]
+async fn a_refused_head_describes_no_body() {
+    let storage = Storage::start().await;
+    let no_container = storage.expect("HEAD box/checkpoint", "404 ContainerNotFound").await;
+    storage.expect(CREATE_CONTAINER, "201").await;
+    for reply in [no_container, storage.expect("HEAD box/checkpoint", "404 BlobNotFound").await] {
+        assert_eq!([reply.header("content-type"), reply.header("content-length")], ["", ""]);
+    }
 }
 
 #[tokio::test]

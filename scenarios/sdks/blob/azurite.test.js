@@ -12,10 +12,36 @@ const ACCOUNT = "devstoreaccount1";
 const KEY = randomBytes(32);
 const SIGNED =
   "content-encoding content-language content-length content-md5 content-type date if-modified-since if-match if-none-match if-unmodified-since range";
-const COMPARED_HEADERS =
-  /^(x-ms-(error-code|meta-.*|blob-type|blob-content-md5|lease-.*)|content-(type|range|md5|language|encoding|disposition)|cache-control|etag|last-modified)$/;
-const COMPARED_ELEMENTS =
-  "Name Size Content-Length Content-Type Content-MD5 BlobType LeaseStatus LeaseState LeaseDuration ownerid offset".split(" ");
+
+// Every header and every element is compared, as it is spelled, unless it is excused here.
+
+/** Values that each service makes up. Both must have them, in this shape. */
+const MADE_UP = {
+  date: /^\w{3}, \d\d \w{3} \d{4} [\d:]{8} GMT$/,
+  "x-ms-request-id": /^[\da-f-]{36}$/,
+};
+const EXCUSED_HEADERS = [
+  // Each HTTP server's own.
+  ...["server", "connection", "keep-alive", "transfer-encoding"],
+  // We echo the request's version, as Azure does. Azurite gives its newest, and none with an error.
+  "x-ms-version",
+  // A blob shares its origin with the console, so it must not run as a page.
+  ...["content-security-policy", "x-content-type-options"],
+  // We have no encryption, access tiers or immutability.
+  ...["x-ms-server-encrypted", "x-ms-request-server-encrypted"],
+  ...["x-ms-access-tier", "x-ms-access-tier-inferred", "x-ms-access-tier-change-time"],
+  ...["x-ms-has-immutability-policy", "x-ms-has-legal-hold"],
+  // We check a block by its MD5 alone.
+  "x-ms-content-crc64",
+];
+const EXCUSED_ELEMENTS = [
+  ...["ServerEncrypted", "AccessTier", "AccessTierInferred", "AccessTierChangeTime"],
+  ...["HasImmutabilityPolicy", "HasLegalHold"],
+  // Our message has these.
+  ...["UserSpecifiedMd5", "ServerCalculatedMd5"],
+];
+/** Azure documents these as present only if the request has them. Azurite fills in the rest. */
+const UNASKED = /<Prefix\/>|<Marker\/>|<MaxResults>5000<\/MaxResults>/g;
 
 const azurite = spawn(
   process.execPath,
@@ -57,30 +83,49 @@ class Service {
     headers.authorization = `SharedKey ${ACCOUNT}:${createHmac("sha256", KEY).update(toSign.join("\n")).digest("base64")}`;
     // In any other mode, fetch adds a Cache-Control header to a conditional request.
     const response = await fetch(url, { method, headers, body, cache: "force-cache" });
-    return this.#essence(response, await response.text());
+    return this.#essence(method, response, await response.text());
   }
 
-  /** All that a client branches on. Of values that each service makes up, only the shape is kept. */
-  #essence(response, body) {
+  #essence(method, response, body) {
     const essence = { status: response.status };
-    for (const [name, value] of response.headers) if (COMPARED_HEADERS.test(name)) essence[name] = value;
+    for (const [name, value] of response.headers) {
+      if (!EXCUSED_HEADERS.includes(name)) essence[name] = MADE_UP[name]?.test(value) || value;
+    }
     // Azurite works out an MD5 for a blob that was made of blocks, and Azure does not.
     if (response.url.endsWith("/blocks/a")) delete essence["content-md5"];
     if (essence.etag) {
       const bare = essence.etag.match(/^"(0x[0-9A-F]+)"$/)[1];
       [essence.etag, this.etag] = [bare === this.etag ? "as before" : "new", bare];
     }
-    essence["last-modified"] &&= Math.abs(Date.parse(essence["last-modified"]) - Date.now()) < 600_000;
-    if (!response.ok) return { status: response.status, code: essence["x-ms-error-code"] };
-    if (essence["content-type"] !== "application/xml") return { ...essence, body };
+    for (const name of ["last-modified", "x-ms-creation-time"]) {
+      if (essence[name]) essence[name] = Math.abs(Date.parse(essence[name]) - Date.now()) < 600_000;
+    }
+    // Azurite gives a type to the body that a 304 does not have.
+    if (response.status === 304) delete essence["content-type"];
+    // Azurite sends in chunks what we send with a length. With HEAD there is no body, and the length matters.
+    const isXml = essence["content-type"] === "application/xml";
+    if (method !== "HEAD" && (isXml || body === "")) delete essence["content-length"];
+    if (!isXml || body === "") return { ...essence, body };
     this.marker = body.match(/<NextMarker>([^<]+)/)?.[1] ?? "";
-    const entries = [...body.matchAll(/<(Blob|BlobPrefix|Block|Container)>(.*?)<\/\1>/g)].map(([, kind, inside]) => {
-      const fields = [...inside.matchAll(/<([\w-]+)(?:\/>|>([^<]*)<\/)/g)].map(([, name, value]) => [name, value ?? ""]);
-      return { kind, ...Object.fromEntries(fields.filter(([name]) => COMPARED_ELEMENTS.includes(name))) };
-    });
-    entries.sort((a, b) => a.kind.localeCompare(b.kind));
-    return { ...essence, entries, more: this.marker !== "" };
+    return { ...essence, elements: spelling(body) };
   }
+}
+
+/** Each tag and text in order. `<A/>` and `<A />` are one spelling, and `<A></A>` is another. */
+function spelling(xml) {
+  for (const name of EXCUSED_ELEMENTS) xml = xml.replaceAll(new RegExp(`<${name} ?/>|<${name}>.*?</${name}>`, "gs"), "");
+  // Azure lists prefixes among the blobs, by name. Azurite lists them first.
+  const prefixes = xml.match(/<BlobPrefix>.*?<\/BlobPrefix>/g) ?? [];
+  return xml
+    .replaceAll(/<BlobPrefix>.*?<\/BlobPrefix>/g, "")
+    .replace("<Blobs>", () => `<Blobs>${prefixes.join("")}`)
+    .replace(/^<\?xml .*?\?>\s*/, "")
+    .replace(UNASKED, "")
+    .replace(/ServiceEndpoint="http:[^"]*"/, "ServiceEndpoint")
+    .replaceAll(/<(Last-Modified|Creation-Time|Etag|Marker|NextMarker|Message)>[^<]+/g, "<$1>(its own)")
+    .replaceAll(/>\s+</g, "><")
+    .replaceAll(" />", "/>")
+    .split(/(?=<[^/])/);
 }
 
 const BLOCK_BLOB = { "x-ms-blob-type": "BlockBlob" };
@@ -113,6 +158,8 @@ const SCRIPTS = {
     ["DELETE containers?restype=container"],
     ["PUT containers?restype=container"],
     ["HEAD containers/b"],
+    ["HEAD missing?restype=container"],
+    ["HEAD missing/b"],
   ],
   claims: [
     ["PUT claims?restype=container"],
@@ -230,8 +277,10 @@ for (const [name, script] of Object.entries(SCRIPTS)) {
     for (const request of script) {
       await t.test(`${request[0]} ${JSON.stringify(request[1] ?? {})}`, async () => {
         const [actual, reference] = await Promise.all([ours.answer(...request), theirs.answer(...request)]);
-        assert.deepEqual(actual, request.expected ?? reference);
-        if (request.expected) assert.notDeepEqual(actual, reference, "Azurite now agrees");
+        if (!request.expected) return assert.deepEqual(actual, reference);
+        const outcome = (answer) => ({ status: answer.status, code: answer["x-ms-error-code"] });
+        assert.deepEqual(outcome(actual), request.expected);
+        assert.notDeepEqual(outcome(reference), request.expected, "Azurite now agrees");
       });
     }
   });
