@@ -36,13 +36,13 @@ client.subscribe(
   {
     async processEvents(events, context) {
       for (const event of events) {
-        await context.updateCheckpoint(event);
         report({
           partition: context.partitionId,
           sequence: event.sequenceNumber,
           offset: String(event.offset),
           body: event.body.toString(),
         });
+        await context.updateCheckpoint(event);
       }
     },
     async processError(error) {

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from azure.eventhub.extensions.checkpointstoreblob._vendor.storage.blob import ContainerClient
+
 from hubsim_pytest import PATIENCE_SECONDS, Namespace, wait_for
 
 SDKS = Path(__file__).resolve().parents[1]
@@ -58,10 +60,15 @@ LIBRARIES = {
 
 def create_container(namespace: Namespace) -> None:
     """Makes the checkpoint container, which the SDKs leave to the application's owner."""
-    from azure.eventhub.extensions.checkpointstoreblob._vendor.storage.blob import ContainerClient
-
     container = ContainerClient.from_connection_string(namespace.blob_connection_string, CONTAINER)
     container.create_container()
+
+
+def records(namespace: Namespace, kind: str) -> dict[str, dict[str, str]]:
+    """The metadata of each checkpoint or ownership blob, by its name."""
+    container = ContainerClient.from_connection_string(namespace.blob_connection_string, CONTAINER)
+    blobs = container.list_blobs(include=["metadata"])
+    return {blob.name: blob.metadata for blob in blobs if f"/{kind}/" in blob.name}
 
 
 class Application:
@@ -72,6 +79,7 @@ class Application:
         self.errors: list[str] = []
         self._version: str | None = None
         self._library = LIBRARIES[library]
+        self._namespace = namespace
         settings = {
             "EVENTHUB_CONNECTION_STRING": namespace.connection_string,
             "EVENTHUB_NAME": hub,
@@ -107,9 +115,20 @@ class Application:
         """Waits until each of these events has been processed and checkpointed."""
         try:
             wait_for(lambda: set(bodies) <= set(self.bodies), f"events {bodies}")
+            partitions = {event["partition"] for event in self.events if event["body"] in bodies}
+            wait_for(lambda: self._is_checkpointed(partitions), f"the checkpoints of {bodies}")
         except TimeoutError as timeout:
             timeout.add_note(f"processed {self.bodies}; errors {self.errors[:5]}")
             raise
+
+    def _is_checkpointed(self, partitions: set[str]) -> bool:
+        """Whether the store names the last event that was reported from each of these."""
+        reported = {event["partition"]: str(event["sequence"]) for event in self.events}
+        stored = {
+            name.rpartition("/")[2]: metadata.get("sequencenumber")
+            for name, metadata in records(self._namespace, "checkpoint").items()
+        }
+        return all(stored.get(partition) == reported[partition] for partition in partitions)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

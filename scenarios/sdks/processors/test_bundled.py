@@ -9,9 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 from azure.eventhub.amqp import AmqpAnnotatedMessage
-from azure.eventhub.extensions.checkpointstoreblob._vendor.storage.blob import ContainerClient
 
-from applications import CACHE, CONTAINER, LIBRARIES, Application, Library, create_container
+from applications import CACHE, LIBRARIES, Application, Library, create_container, records
 from clients import HUB, Sdk
 from hubsim_pytest import BINARY, wait_for
 
@@ -25,13 +24,6 @@ def bundled(namespace, monkeypatch, **environment):
     monkeypatch.setitem(LIBRARIES, "bundled", Library(None, [program], environment))
     with Application("bundled", namespace, HUB) as application:
         yield application
-
-
-def records(namespace, kind):
-    """The metadata of each checkpoint or ownership blob, by its name."""
-    container = ContainerClient.from_connection_string(namespace.blob_connection_string, CONTAINER)
-    blobs = container.list_blobs(include=["metadata"])
-    return {blob.name: blob.metadata for blob in blobs if f"/{kind}/" in blob.name}
 
 
 def send_round(namespace, name, partitions):
@@ -76,6 +68,7 @@ def test_they_share_a_hub_evenly_and_resume_from_each_other(namespace, monkeypat
             assert len(theirs.bodies) == 3
             assert sorted(ours.bodies[PARTITIONS:] + theirs.bodies) == shared
 
+            ours.wait_for(*ours.bodies[PARTITIONS:])
             ours.stop()
             sent = send_round(namespace, "fourth", PARTITIONS)
             theirs.wait_for(*sent)

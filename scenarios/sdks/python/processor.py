@@ -48,8 +48,8 @@ def run_synchronous() -> None:
 
     def on_event(context: azure.eventhub.PartitionContext, event: EventData | None) -> None:
         if event:
-            context.update_checkpoint(event)
             report_event(context.partition_id, event)
+            context.update_checkpoint(event)
 
     client = azure.eventhub.EventHubConsumerClient.from_connection_string(
         checkpoint_store=BlobCheckpointStore.from_connection_string(*STORE), **CLIENT_OPTIONS
@@ -64,8 +64,8 @@ async def run_asynchronous() -> None:
 
     async def on_event(context: PartitionContext, event: EventData | None) -> None:
         if event:
-            await context.update_checkpoint(event)
             report_event(context.partition_id, event)
+            await context.update_checkpoint(event)
 
     async def on_error(_context: PartitionContext, error: Exception) -> None:
         report_error(error)

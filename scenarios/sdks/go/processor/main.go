@@ -62,15 +62,15 @@ func process(ctx context.Context, partition *azeventhubs.ProcessorPartitionClien
 			return err
 		}
 		for _, event := range events {
-			if err := partition.UpdateCheckpoint(ctx, event, nil); err != nil {
-				return err
-			}
 			report(map[string]any{
 				"partition": partition.PartitionID(),
 				"sequence":  event.SequenceNumber,
 				"offset":    event.Offset,
 				"body":      string(event.Body),
 			})
+			if err := partition.UpdateCheckpoint(ctx, event, nil); err != nil {
+				return err
+			}
 		}
 	}
 }

@@ -52,13 +52,13 @@ public final class Processor {
     }
 
     private static void onEvent(EventContext context) {
-        context.updateCheckpoint();
         EventData event = context.getEventData();
         report(Map.of(
             "partition", context.getPartitionContext().getPartitionId(),
             "sequence", event.getSequenceNumber(),
             "offset", String.valueOf(event.getSystemProperties().get("x-opt-offset")),
             "body", event.getBodyAsString()));
+        context.updateCheckpoint();
     }
 
     private static void onError(ErrorContext context) {
