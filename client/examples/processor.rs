@@ -24,13 +24,13 @@ impl EventHandler for Printer {
         events: Vec<ReceivedEvent>,
     ) -> Result<(), HandlerError> {
         for event in events {
-            partition.checkpoint(&event).await?;
             let body = String::from_utf8_lossy(event.body());
             let (sequence, offset) = (event.sequence_number(), event.offset());
             println!(
                 "{}",
                 json!({ "partition": partition.id(), "sequence": sequence, "offset": offset, "body": body })
             );
+            partition.checkpoint(&event).await?;
         }
         Ok(())
     }

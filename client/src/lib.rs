@@ -51,6 +51,7 @@ pub use store::{
 /// For hubsim's own crates, which pin this one's version. It promises nothing.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::producer::partition_for;
     pub use crate::quirks::{OnInvalidOffset, Quirks, ReadOffset, Reconnect, Resume, WriteOffset};
     pub use crate::store::{BlobCondition, StoredBlob};
 }

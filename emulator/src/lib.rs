@@ -53,6 +53,6 @@ pub use model::keys::{Auth, Key, Right};
 /// For hubsim's own crates, which pin this one's version. It promises nothing.
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::api::parse_size;
+    pub use crate::api::{EventIdentity, parse_size};
     pub use crate::timeline::{Severity, Timeline};
 }

@@ -23,13 +23,13 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Add {
-    /// busy, delay, error, detach, drop, silence, lose-ack or outage
+    /// busy, delay, error, detach, drop, silence, lose-ack, outage or withhold
     #[arg(value_parser = by_word::<Effect>)]
     effect: Effect,
     /// A name to remove it by [default: fault-N]
     #[arg(long)]
     name: Option<String>,
-    /// send, receive, attach, management, authenticate or blob [default: whatever suits the effect]
+    /// send, receive, attach, management, authenticate, blob or checkpoint [default: whatever suits the effect]
     #[arg(long, value_name = "OPERATION,...", value_delimiter = ',', value_parser = by_word::<Operation>)]
     on: Vec<Operation>,
     /// For delay: how long

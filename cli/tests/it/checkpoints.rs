@@ -150,6 +150,7 @@ async fn an_idle_partition_is_singled_out_before_a_promotion_and_mended_after_on
         steps.contains("1. Upgrade every consumer") && steps.contains("3. orders/app/0: idle"),
         "{steps}"
     );
+    clinic.serving.says("geo policy offset-stride=4294967296");
     clinic.serving.says("geo enable --regions east,west");
     assert_eq!((clinic.run("doctor").status, clinic.run("doctor --before promotion").status), (0, 1));
 

@@ -57,10 +57,16 @@ impl EventBatch {
     /// Adds the event, or returns false if the batch is too full for it. An event that is too large
     /// even for an empty batch is an error.
     pub fn try_add(&mut self, event: &Event) -> Result<bool> {
+        self.try_add_keyed(event, None)
+    }
+
+    /// As [`Self::try_add`], with a key of the event's own, for a batch that names the key's partition.
+    #[doc(hidden)]
+    pub fn try_add_keyed(&mut self, event: &Event, key: Option<&str>) -> Result<bool> {
         if event.body().len() > self.max_size {
             return Err(too_large(event.body().len(), self.max_size));
         }
-        let encoded = encode::event(event, self.route.as_key(), self.room_for_stamps);
+        let encoded = encode::event(event, key.or(self.route.as_key()), self.room_for_stamps);
         let size = self.envelope.size_with(&encoded);
         if size <= self.max_size {
             self.envelope.push(encoded);

@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub use batch::{EventBatch, Route};
 pub use buffered::{BufferOptions, BufferedProducer, Receipt};
 use channel::Channel;
+pub use placement::partition_for;
 
 use crate::amqp::Connector;
 use crate::{ClientOptions, Error, Event, HubProperties, PartitionProperties, Result};

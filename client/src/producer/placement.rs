@@ -4,7 +4,8 @@
 
 const SLOTS: u32 = 32767;
 
-pub(super) fn partition_for(key: &str, partitions: usize) -> usize {
+/// The index of the partition that `key` goes to, in a hub of this many.
+pub fn partition_for(key: &str, partitions: usize) -> usize {
     let fold = |unit: u16| u8::try_from(unit).ok().filter(u8::is_ascii).unwrap_or(b'?').to_ascii_uppercase();
     let bytes: Vec<u8> = key.encode_utf16().map(fold).collect();
     let slot = (lookup3(&bytes) % SLOTS) as usize;

@@ -137,7 +137,7 @@ async fn a_legacy_offset_after_a_promotion_is_resumed_replayed_or_skipped() {
         ("resilient", 5, &[ErrorKind::Repositioned][..]),
         ("segment", 5, &[]),
         ("go-2", 0, &[]),
-        ("python-5.14", 0, &[]),
+        ("python-5.14", 5, &[]),
         ("global-offset", 10, &[]),
     ] {
         let (hub, store) = promoted_past_a_legacy_checkpoint().await;

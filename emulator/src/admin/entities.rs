@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use hyper::Method;
+use serde::Deserialize;
 
 use super::{Admin, AdminError};
-use crate::api::{ClockAdvance, HubChange, HubInfo, JournalPage, Named, NamespaceInfo, NewHub};
+use crate::api::{
+    ClockAdvance, EventIdentity, HubChange, HubInfo, JournalPage, Named, NamespaceInfo, NewHub,
+};
 
 impl Admin {
     /// Describes this client's namespace.
@@ -71,6 +74,46 @@ impl Admin {
     /// Deletes a consumer group, and detaches its readers.
     pub async fn delete_group(&self, hub: &str, group: &str) -> Result<HubInfo, AdminError> {
         self.call(Method::DELETE, &["hubs", hub, "groups", group]).send().await
+    }
+
+    /// Some hundreds of a partition's events, from the first or from after a sequence number, with one
+    /// property of each. This is no reader, so no fault strikes it and the journal does not show it.
+    #[doc(hidden)]
+    pub async fn identities(
+        &self,
+        (hub, partition): (&str, u32),
+        after: Option<u64>,
+        property: &str,
+    ) -> Result<Vec<EventIdentity>, AdminError> {
+        #[derive(Deserialize)]
+        struct Page {
+            events: Vec<Listed>,
+        }
+        #[derive(Deserialize)]
+        struct Listed {
+            segment: u64,
+            sequence: u64,
+            offset: String,
+            key: Option<String>,
+            properties: Vec<Valued>,
+        }
+        #[derive(Deserialize)]
+        struct Valued {
+            value: String,
+        }
+        let call = self.call(Method::GET, &["hubs", hub, "events"]).query("from", Some("earliest"));
+        let call = call.query("partition", Some(&partition.to_string())).query("limit", Some("500"));
+        let cursor = after.map(|after| format!("0.{partition}.{after}"));
+        let page: Page =
+            call.query("cursor", cursor.as_deref()).query("property", Some(property)).send().await?;
+        let identity = |Listed { segment, sequence, offset, key, mut properties }| EventIdentity {
+            segment,
+            sequence,
+            offset,
+            key,
+            property: properties.pop().map(|found| found.value),
+        };
+        Ok(page.events.into_iter().map(identity).collect())
     }
 
     /// Reads a page of the journal: from the start, from `"latest"`, or from an earlier page's `next`.

@@ -21,6 +21,11 @@ impl Admin {
         self.call(Method::DELETE, &["faults", name]).send().await
     }
 
+    /// Empties every Kafka group, as if its members' sessions had timed out. Returns how many members there were.
+    pub async fn evict_kafka_members(&self) -> Result<usize, AdminError> {
+        self.call(Method::DELETE, &["kafka", "members"]).send().await
+    }
+
     /// Removes every fault, and returns them as they ended.
     pub async fn clear_faults(&self) -> Result<Vec<FaultStatus>, AdminError> {
         self.call(Method::DELETE, &["faults"]).send().await

@@ -74,6 +74,12 @@ struct Call<'a> {
     timeout: Option<Duration>,
 }
 
+fn http_client(idle_connections: usize) -> Client<HttpConnector, Full<Bytes>> {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    Client::builder(TokioExecutor::new()).pool_max_idle_per_host(idle_connections).build(connector)
+}
+
 impl Admin {
     /// Controls the default namespace of the emulator at `url`, which may be its HTTP port or its AMQP port.
     pub fn new(url: &str) -> Result<Self, AdminError> {
@@ -82,11 +88,13 @@ impl Admin {
         if !whole.parse().is_ok_and(plain) {
             return Err(AdminError::BadUrl(quoted(url)));
         }
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
         // No pool: a kept connection would fail after the emulator restarts, or its runtime ends.
-        let http = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
-        Ok(Self { http, url: whole.trim_end_matches('/').into(), namespace: None, key: Key::default() })
+        Ok(Self {
+            http: http_client(0),
+            url: whole.trim_end_matches('/').into(),
+            namespace: None,
+            key: Key::default(),
+        })
     }
 
     /// Signs requests with this key instead of the well-known one. Strict auth needs one with the manage right.
@@ -99,6 +107,13 @@ impl Admin {
     #[must_use]
     pub fn in_namespace(&self, name: impl Into<String>) -> Self {
         Self { namespace: Some(name.into()), ..self.clone() }
+    }
+
+    /// For one that asks many times a second, on one runtime. Call it again after the emulator restarts.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn keeping_a_connection(&self) -> Self {
+        Self { http: http_client(1), ..self.clone() }
     }
 
     /// The emulator's URL.

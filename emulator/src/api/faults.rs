@@ -22,6 +22,8 @@ pub enum Operation {
     Authenticate,
     /// Any request to the Blob endpoint.
     Blob,
+    /// Writing a checkpoint: any blob but an ownership record, or Kafka's offsets.
+    Checkpoint,
 }
 
 /// What a fault does.
@@ -45,6 +47,8 @@ pub enum Effect {
     LoseAck,
     /// Makes the Blob endpoint answer 503.
     Outage,
+    /// Stores a checkpoint and gives no answer, or keeps a reader's events from it, until the fault ends.
+    Withhold,
 }
 
 /// The error that an `error` fault gives.
@@ -77,8 +81,8 @@ pub struct Fault {
     pub name: Option<String>,
     /// What it does.
     pub effect: Effect,
-    /// What it strikes. If empty: Blob requests for `outage`, sends and receives for `detach`, `drop` and
-    /// `silence`, and sends for the rest.
+    /// What it strikes. If empty: Blob requests for `outage`, checkpoints for `withhold`, sends and receives for
+    /// `detach`, `drop` and `silence`, and sends for the rest.
     #[serde(default)]
     pub on: Vec<Operation>,
     /// For a `delay` fault: how long.

@@ -22,12 +22,30 @@ pub(crate) struct EventQuery {
     pub search: Option<String>,
     /// At most this many; 50 if absent, and never more than 500.
     pub limit: Option<usize>,
+    /// Give each event's application property of this name.
+    pub property: Option<String>,
+}
+
+/// What a stored event is known by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EventIdentity {
+    /// 0 where the wire says -1.
+    pub segment: u64,
+    /// Its sequence number.
+    pub sequence: u64,
+    /// As a current SDK is told it.
+    pub offset: String,
+    /// Its partition key.
+    pub key: Option<String>,
+    /// The property that was asked for, as text.
+    pub property: Option<String>,
 }
 
 /// Some events, in the order of their enqueued times.
 #[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct EventPage {
-    /// Each without its properties, and with only the start of its body.
+    /// Each with no property but the one asked for, and with only the start of its body.
     pub events: Vec<EventView>,
     /// How many were looked at. A search gives up after a bounded amount, so a page can be short or empty.
     pub examined: u64,

@@ -190,6 +190,18 @@ pub enum JournalEvent {
     Checkpoint(Box<StoredCheckpoint>),
     /// A partition's owner changed in the Blob endpoint.
     OwnerChanged(Box<OwnerChange>),
+    /// A blob that is no official store's was asked for, or written.
+    #[non_exhaustive]
+    BlobUsed {
+        /// The container's name.
+        container: String,
+        /// The blob's name.
+        blob: String,
+        /// False if it was only asked for.
+        written: bool,
+    },
+    /// A connection first asked for a hub's properties or offsets or, with a group, for that Kafka group's offsets.
+    Asked(Box<Subject>),
     /// A kind that a later release added.
     #[serde(other)]
     Unknown,

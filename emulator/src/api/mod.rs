@@ -15,6 +15,7 @@ pub use endpoints::*;
 pub use entities::*;
 pub use faults::*;
 pub use geo::*;
+pub use inspect::EventIdentity;
 pub(crate) use inspect::*;
 pub use journal::*;
 pub use limits::*;

@@ -63,7 +63,10 @@ impl BlobError {
     /// An answer to `HEAD` describes no body, since .NET would parse the one that it does not get.
     pub fn into_response(self, request_id: &str, is_head: bool) -> Response {
         let reply = Reply::new(self.status).header("x-ms-error-code", self.code);
-        let reply = self.size.iter().fold(reply, |reply, size| reply.header("content-range", format!("bytes */{size}")));
+        let reply = self
+            .size
+            .iter()
+            .fold(reply, |reply, size| reply.header("content-range", format!("bytes */{size}")));
         if is_head || self.status == StatusCode::NOT_MODIFIED {
             return reply.empty();
         }

@@ -69,12 +69,26 @@ pub async fn serve(
 async fn answer(broker: &Arc<Broker>, request: Request<Body>) -> Result<Option<Response>, BlobError> {
     let (broker, call) = (broker.clone(), Call::read(request, broker).await?);
     let (account, mishap, call) = blocking(move || {
-        let account = broker.blob_account(&call.account)?;
-        let mishap = account
-            .strike(call.blob.as_deref().or(call.query("prefix")).unwrap_or_default(), &call.metadata()?);
+        let (account, metadata) = (broker.blob_account(&call.account)?, call.metadata()?);
+        let name = call.blob.as_deref().or(call.query("prefix")).unwrap_or_default();
+        let on_checkpoint = || account.strike_checkpoint(call.written_blob()?, &metadata, false);
+        let mishap = account.strike(name, &metadata).or_else(on_checkpoint);
         Ok((account, mishap, call))
     })
     .await?;
+    if !goes_on_after(mishap).await? {
+        return Ok(None);
+    }
+    let (response, mishap) = blocking(move || {
+        let (response, metadata) = (operations::perform(&account, &call)?, call.metadata()?);
+        Ok((response, call.written_blob().and_then(|name| account.strike_checkpoint(name, &metadata, true))))
+    })
+    .await?;
+    Ok(goes_on_after(mishap).await?.then_some(response))
+}
+
+/// False if the request is to have no answer.
+async fn goes_on_after(mishap: Option<Mishap>) -> Result<bool, BlobError> {
     match mishap {
         None => {}
         Some(Mishap::Refuse(refusal)) => return Err(refusal.into()),
@@ -86,10 +100,10 @@ async fn answer(broker: &Arc<Broker>, request: Request<Body>) -> Result<Option<R
                 }
             };
             let _ = tokio::time::timeout(LONGEST_SILENCE, silence).await;
-            return Ok(None);
+            return Ok(false);
         }
     }
-    blocking(move || operations::perform(&account, &call)).await.map(Some)
+    Ok(true)
 }
 
 async fn blocking<T: Send + 'static>(

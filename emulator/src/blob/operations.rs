@@ -44,6 +44,11 @@ pub fn perform(account: &Account, call: &Call) -> Answer {
         Some(blob) => on_blob(account, call, BlobName { container, blob }),
         None => on_container(account, call, container),
     };
+    let is_read = matches!(call.method.as_str(), "GET" | "HEAD");
+    let is_written = answer.is_ok() && call.written_blob().is_some();
+    if let Some(blob) = call.blob.as_deref().filter(|_| is_read || is_written) {
+        account.note_use(BlobName { container, blob }, is_written);
+    }
     if answer.as_ref().is_err_and(BlobError::is_missing_container)
         && let Some(blob) = call.blob.as_deref().or(call.query("prefix"))
     {

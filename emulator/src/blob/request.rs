@@ -65,6 +65,12 @@ pub fn hyphenated(digits: &str) -> String {
 }
 
 impl Call {
+    /// The blob whose content or metadata this replaces.
+    pub fn written_blob(&self) -> Option<&str> {
+        let writes = matches!(self.query("comp"), None | Some("metadata" | "blocklist"));
+        self.blob.as_deref().filter(|_| self.method == Method::PUT && writes)
+    }
+
     pub async fn read(request: Request<Body>, broker: &Broker) -> Result<Self, BlobError> {
         let (head, body) = request.into_parts();
         // In Azure's own form of URL, the host name has the account.

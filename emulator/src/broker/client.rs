@@ -1,5 +1,6 @@
 //! One connection, as the broker knows it: who it is, and which namespace it has reached.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -36,6 +37,8 @@ pub struct Client {
     reached: Option<(Option<String>, Arc<Namespace>)>,
     /// Where it has opened links. It must hear of a failover there, even once another key has led it elsewhere.
     linked: Vec<Arc<Namespace>>,
+    /// The hubs that it has asked about, each with whether that was for a group.
+    asked: BTreeSet<(String, bool)>,
 }
 
 impl Broker {
@@ -49,6 +52,7 @@ impl Broker {
             pass: self.issue_pass(),
             reached: None,
             linked: Vec::new(),
+            asked: BTreeSet::new(),
         }
     }
 }
@@ -91,6 +95,14 @@ impl Client {
 
     fn is_linked_to(&self, namespace: &Arc<Namespace>) -> bool {
         self.linked.iter().any(|linked| Arc::ptr_eq(linked, namespace))
+    }
+
+    /// Journals the first question about a hub that exists. Some consumers do nothing else until there are events.
+    pub(super) fn note_question(&mut self, subject: &Subject) {
+        let Some(hub) = &subject.hub else { return };
+        if self.asked.insert((names::key(hub), subject.group.is_some())) {
+            self.namespace().record(JournalEvent::Asked(Box::new(subject.clone())));
+        }
     }
 
     /// Logs and journals a refusal that a front made by itself, over something that it could not read.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::kafka::LostCommits;
 use super::namespace::{Namespace, State};
 use super::partition::event_range;
 use super::signal::Hangup;
@@ -15,6 +16,7 @@ use crate::model::policy::ForcedDisconnect;
 use crate::model::promotion::Cut;
 use crate::model::refusal::Refusal;
 use crate::model::replication::{Cause, LogView, Replication};
+use crate::store::Change;
 
 /// How often a planned promotion looks whether a delayed secondary has caught up.
 const DRAIN_POLL: Duration = Duration::from_millis(20);
@@ -192,7 +194,11 @@ impl Namespace {
         state.phase = Phase::Steady;
         let (geo, cuts, report) = self.plan_promotion(state, to, forced)?;
         let policies = geo.policies;
-        self.commit_geo(state, geo, &cuts)?;
+        let mut change = Change::default();
+        let lost =
+            if forced { self.plan_lost_commits(state, to, &mut change) } else { LostCommits::default() };
+        self.commit_geo(state, geo, &cuts, change)?;
+        self.lose_commits(state, lost);
         self.forget_remote_tier();
         let why = Refusal::Disconnected(format!("The region '{to}' has been promoted to primary."));
         let hangup = match policies.forced_disconnect {

@@ -47,12 +47,15 @@ impl Armed {
         self.fault.count.is_none_or(|count| self.hits < count) && !self.has_run_out()
     }
 
-    fn strikes(&mut self, operation: Operation, subject: &Subject) -> bool {
+    fn strikes(&mut self, operation: Operation, subject: &Subject, is_stored: bool) -> bool {
         let named = |aim: &Option<String>, name: &Option<String>| {
             aim.as_ref().is_none_or(|aim| name.as_ref().is_some_and(|name| aim.eq_ignore_ascii_case(name)))
         };
         let fault = &self.fault;
+        let follows_storing = fault.effect == Effect::Withhold
+            || fault.effect == Effect::Delay && operation == Operation::Checkpoint;
         fault.on.contains(&operation)
+            && follows_storing == is_stored
             && named(&fault.hub, &subject.hub)
             && named(&fault.group, &subject.group)
             && named(&fault.identifier, &subject.identifier)
@@ -103,10 +106,11 @@ impl Faults {
 
 /// Fills in what a fault leaves out, or says why it could never do what it asks.
 fn complete(mut fault: Fault) -> Result<Fault, Refusal> {
-    use Operation::{Blob, Receive, Send};
+    use Operation::{Blob, Checkpoint, Receive, Send};
     if fault.on.is_empty() {
         fault.on = match fault.effect {
             Effect::Outage => vec![Blob],
+            Effect::Withhold => vec![Checkpoint],
             Effect::Detach | Effect::Drop | Effect::Silence => vec![Send, Receive],
             Effect::Busy | Effect::Delay | Effect::Error | Effect::LoseAck if fault.group.is_some() => {
                 vec![Receive]
@@ -123,7 +127,14 @@ fn complete(mut fault: Fault) -> Result<Fault, Refusal> {
         (fault.delay > Some(LONGEST_DELAY), "the longest delay is 1h"),
         (fault.effect != Effect::Error && fault.error.is_some(), "'error' goes only with the effect error"),
         (fault.effect == Effect::LoseAck && fault.on != [Send], "lose-ack strikes only sends"),
-        (fault.effect == Effect::Outage && fault.on != [Blob], "outage strikes only Blob requests"),
+        (
+            fault.effect == Effect::Outage && fault.on.iter().any(|on| ![Blob, Checkpoint].contains(on)),
+            "outage strikes only Blob requests and checkpoints",
+        ),
+        (
+            fault.effect == Effect::Withhold && fault.on.iter().any(|on| ![Checkpoint, Receive].contains(on)),
+            "withhold strikes only checkpoints and receives",
+        ),
         (
             fault.group.is_some() && fault.on == [Send],
             "sends belong to no consumer group, so this would never strike",
@@ -182,13 +193,32 @@ impl Namespace {
         Ok(removed.iter().map(Armed::status).collect())
     }
 
+    /// Whether a fault keeps its events from this reader. It asks again and again, so this is not journalled.
+    pub(super) fn withholds_from(&self, reader: &Subject) -> bool {
+        let strike =
+            |armed: &mut Armed| armed.strikes(Operation::Receive, reader, true).then(|| armed.hits += 1);
+        !self.faults.is_empty() && self.faults.armed.lock().iter_mut().find_map(strike).is_some()
+    }
+
     /// Lets the oldest fault that matches a request strike it.
     pub(super) fn strike(&self, operation: Operation, subject: &Subject, line: &Arc<Line>) -> Option<Blow> {
+        self.strike_at(operation, subject, line, false)
+    }
+
+    /// A checkpoint meets faults twice: as it arrives, and again once it `is_stored`.
+    pub(super) fn strike_at(
+        &self,
+        operation: Operation,
+        subject: &Subject,
+        line: &Arc<Line>,
+        is_stored: bool,
+    ) -> Option<Blow> {
         if self.faults.is_empty() {
             return None;
         }
         let mut all = self.faults.armed.lock();
-        let armed = all.iter_mut().find_map(|armed| armed.strikes(operation, subject).then_some(armed))?;
+        let armed =
+            all.iter_mut().find_map(|armed| armed.strikes(operation, subject, is_stored).then_some(armed))?;
         armed.hits += 1;
         self.record(JournalEvent::Fault {
             name: armed.name.clone(),
@@ -205,7 +235,7 @@ impl Namespace {
                 line.hang_up(Hangup::Reset);
                 Blow::HungUp
             }
-            Effect::Silence => {
+            Effect::Silence | Effect::Withhold => {
                 armed.silenced.retain(|line| line.strong_count() > 0);
                 armed.silenced.push(Arc::downgrade(line));
                 line.hang_up(Hangup::Silence);

@@ -58,12 +58,13 @@ impl Namespace {
         let (now, logs, mut geo) = (self.now(), state.partitions(), state.geo().clone());
         logs.iter().try_for_each(|partition| partition.lock().log.finish_cut())?;
         geo.freeze(&logs, now)?;
+        self.freeze_commits(&geo);
         change(&mut geo, &state)?;
         geo.settle_mode(&logs, now)?;
         let (segment, on_enable) = (geo.segment(), geo.policies.links_on_enable);
         let enabled = segment > state.geo().segment();
         let cuts: Vec<Cut> = logs.iter().filter(|_| enabled).map(|log| Cut::lossless(segment, log)).collect();
-        self.commit_geo(&mut state, geo, &cuts)?;
+        self.commit_geo(&mut state, geo, &cuts, Change::default())?;
         if enabled {
             self.record(JournalEvent::GeoEnabled { segment: segment.0 });
             if on_enable == LinksOnEnable::Detach {
@@ -73,15 +74,15 @@ impl Namespace {
         Ok(())
     }
 
-    /// Stores `geo` and one cut for each partition, or none, in a single step. Recovery finishes the cuts.
+    /// Stores `geo`, `change` and one cut for each partition, or none, in a single step. Recovery finishes the cuts.
     pub(super) fn commit_geo(
         &self,
         state: &mut State,
         geo: Replication,
         cuts: &[Cut],
+        mut change: Change,
     ) -> Result<(), Refusal> {
         let record = NamespaceRecord { geo, ..state.record.clone() };
-        let mut change = Change::default();
         record.save(&mut change);
         for (partition, cut) in state.partitions().iter().zip(cuts) {
             partition.lock().log.plan_cut(cut, &mut change);

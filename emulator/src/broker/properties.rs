@@ -85,6 +85,7 @@ impl Client {
             let state = namespace.state.read();
             answer(&namespace, &state, state.entity(hub)?)
         });
+        let answered = answered.inspect(|_| self.note_question(&subject));
         answered.map_err(|refusal| namespace.refuse(Operation::Management, &subject, refusal, Vec::new()))
     }
 

@@ -286,6 +286,11 @@ impl Reader {
         if self.ended().is_some() || self.tap.signal.line.hangup().is_some() || self.tap.remote.is_waiting() {
             return Ok(());
         }
+        if self.tap.is_withheld() {
+            self.resume_at = Some(Instant::now() + REPLICATION_POLL);
+            self.explain("a fault withholds its events");
+            return Ok(());
+        }
         let partition = self.tap.partition(&state)?.lock();
         let log = &partition.log;
         let end = namespace.visible_end(&state, log)?;

@@ -157,6 +157,10 @@ impl Tap {
             .then(|| self.namespace.strike(Operation::Receive, &self.subject, &self.signal.line))?
     }
 
+    pub fn is_withheld(&self) -> bool {
+        self.namespace.withholds_from(&self.subject)
+    }
+
     /// Counts and journals the events from `first` up to `next`, which take `bytes` in the log.
     pub fn note_delivered(&mut self, segment: Segment, first: SequenceNumber, bytes: u64) {
         self.outgoing.count(self.next.0 - first.0, bytes);

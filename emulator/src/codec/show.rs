@@ -74,6 +74,13 @@ pub fn view(event: &Sighting, offset: String, message: &[u8], whole: bool) -> Ev
     view
 }
 
+/// One of the application's own.
+pub fn named_property(message: &[u8], name: &str) -> Option<Property> {
+    check(message, |_, _| Ok(())).ok()?;
+    let mut entries = section(message, APPLICATION_PROPERTIES).entries();
+    entries.find(|(key, _)| key.as_string() == Some(name)).map(|(_, value)| property(name.into(), value))
+}
+
 fn body(message: &[u8]) -> Cow<'_, [u8]> {
     let parts =
         sections(message).filter(|(code, value)| (DATA..=AMQP_VALUE).contains(code) && !value.is_null());

@@ -10,7 +10,10 @@ use super::extract::{Body, InNamespace, Path, Scope, blocking};
 use crate::api::{Fault, FaultStatus};
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(list_faults, add_fault, clear_faults)).routes(routes!(remove_fault))
+    OpenApiRouter::new()
+        .routes(routes!(list_faults, add_fault, clear_faults))
+        .routes(routes!(remove_fault))
+        .routes(routes!(evict_kafka_members))
 }
 
 /// List the faults, with how often each has struck
@@ -35,4 +38,10 @@ async fn clear_faults(Scope(namespace): Scope) -> Answer<Vec<FaultStatus>> {
 #[utoipa::path(delete, path = "/faults/{name}", params(("name" = String, Path), InNamespace), responses((status = OK, body = FaultStatus)))]
 async fn remove_fault(Scope(namespace): Scope, Path(name): Path<String>) -> Answer<FaultStatus> {
     Ok(Json(namespace.remove_faults(Some(&name))?.remove(0)))
+}
+
+/// Empty every Kafka group, as if its members' sessions had timed out, and count them
+#[utoipa::path(delete, path = "/kafka/members", params(InNamespace), responses((status = OK, body = usize)))]
+async fn evict_kafka_members(Scope(namespace): Scope) -> Json<usize> {
+    Json(namespace.evict_kafka_members())
 }

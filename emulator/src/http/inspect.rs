@@ -68,8 +68,12 @@ async fn list_events(
             })
         })
     };
-    let view =
-        |event: Sighting, offset| show::view(&event, offset, shown.message(event.record, event.index), false);
+    let view = |event: Sighting, offset| {
+        let message = shown.message(event.record, event.index);
+        let properties =
+            query.property.iter().filter_map(|name| show::named_property(message, name)).collect();
+        EventView { properties, ..show::view(&event, offset, message, false) }
+    };
     let Browsed { events, examined, next } = namespace.browse(&hub, &query, wanted, view).await?;
     Ok(Json(EventPage { events, examined, next }))
 }

@@ -76,14 +76,8 @@ impl Setting for Duration {
 }
 
 /// How far apart the legacy offsets of successive regions start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OffsetStride(pub u64);
-
-impl Default for OffsetStride {
-    fn default() -> Self {
-        Self(1 << 32)
-    }
-}
 
 impl Setting for OffsetStride {
     fn parse(text: &str) -> Result<Self, String> {

@@ -79,6 +79,10 @@ impl Resolver<'_> {
                 ));
             }
         }
+        // Numbers are all that an old link is told, and only a promotion can move them.
+        if !self.capable && geo.first_promotion().is_some() {
+            self.touched.push("offset-stride");
+        }
         let ever_replicated = geo.segment() > Segment(0);
         match cursor.place {
             Place::Earliest => Ok(Start::Sequence(SequenceNumber(0))),

@@ -2,7 +2,7 @@
 //!
 //! Each branches on the statuses and error codes that are asserted here.
 
-use hubsim_emulator::{Emulator, JournalEvent};
+use hubsim_emulator::{Effect, Emulator, Fault, JournalEvent, Operation};
 
 use crate::rest::*;
 
@@ -163,4 +163,28 @@ async fn the_old_processor_host_finds_an_owner_under_the_key_that_it_wrote_and_s
         .await;
     let checkpoint = format!("PUT {blob}\n{UPLOAD}\nx-ms-lease-id: {one}");
     storage.expect(&checkpoint, "412 LeaseIdMismatchWithBlobOperation").await;
+}
+
+#[tokio::test]
+async fn a_checkpoint_of_any_layout_can_be_withheld_or_silenced_and_a_claim_cannot() {
+    for blob in ["box/localhost/orders/g/checkpoint/0", "box/g/0"] {
+        for (effect, afterwards) in [(Effect::Withhold, "200"), (Effect::Silence, "404 BlobNotFound")] {
+            let storage = Storage::start().await;
+            let admin = storage.0.admin();
+            storage.expect(CREATE_CONTAINER, "201").await;
+            admin.add_fault(Fault::new(effect).on(Operation::Checkpoint)).await.unwrap();
+            storage
+                .expect(
+                    &format!("PUT box/localhost/orders/g/ownership/0\n{UPLOAD}\nx-ms-meta-ownerid: a"),
+                    "201",
+                )
+                .await;
+            let write = format!("PUT {blob}\n{UPLOAD}\nx-ms-meta-offset: 1");
+            tokio::select! {
+                _ = storage.expect(&write, "no answer") => {}
+                () = async { while admin.faults().await.unwrap()[0].hits == 0 {} } => {}
+            }
+            storage.expect(&format!("HEAD {blob}"), afterwards).await;
+        }
+    }
 }

@@ -162,3 +162,14 @@ async fn a_fault_that_could_never_strike_is_refused() {
     }
     assert_eq!(emulator.admin().remove_fault("nope").await.unwrap_err().code(), Some("not-found"));
 }
+
+#[tokio::test]
+async fn a_reader_whose_events_are_withheld_gets_them_once_the_fault_ends() {
+    let emulator = with(Fault::new(Effect::Withhold).on(Operation::Receive)).await;
+    let admin = emulator.admin();
+    send(&emulator, 3).await.unwrap();
+    let earliest = Ask::from("offset > '-1'");
+    assert_eq!(read(&emulator, &earliest).await.unwrap().len(), 0);
+    admin.clear_faults().await.unwrap();
+    assert_eq!(read(&emulator, &earliest).await.unwrap().len(), 3);
+}

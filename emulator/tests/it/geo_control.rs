@@ -172,10 +172,7 @@ async fn the_factor_follows_the_regions_and_global_offsets_outlive_them() {
     }
     assert_eq!(factor().await, Int(1));
     let rest = read(&emulator, &capable("offset > '1:1:64'")).await.unwrap();
-    assert_eq!(
-        (rest.len(), rest[0].offset(), rest[0].segment()),
-        (1, (2 * (1_u64 << 32) + 128).to_string(), -1)
-    );
+    assert_eq!((rest.len(), rest[0].offset(), rest[0].segment()), (1, "128".into(), -1));
 }
 
 #[tokio::test]

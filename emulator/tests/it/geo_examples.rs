@@ -55,10 +55,7 @@ async fn a_cursor_in_the_lost_tail_rewinds_and_a_bare_number_skips() {
     );
 
     send(&emulator, 5).await.unwrap();
-    assert_eq!(
-        read(&emulator, &capable("offset > '1:105:6720'")).await.unwrap()[0].offset(),
-        "2:100:4294973696"
-    );
+    assert_eq!(read(&emulator, &capable("offset > '1:105:6720'")).await.unwrap()[0].offset(), "2:100:6400");
     for filter in ["offset > '1:105:6720'", "sequence-number > '1:105'"] {
         assert_eq!(positions(&emulator, &capable(filter)).await.unwrap(), run(2, 100..=107));
     }
@@ -101,9 +98,9 @@ async fn a_checkpoint_from_before_geo_replication_works_until_the_first_promotio
     // Go falls back to the earliest event, and .NET to its default position.
     assert_eq!(positions(&emulator, &capable("offset > '-1'")).await.unwrap(), run(0, 0..=49));
     assert_eq!(positions(&emulator, &capable("offset > '@latest'")).await.unwrap(), []);
-    // An old library replays 0..40 and sees no error.
+    // The copy is byte for byte, so an old library goes on where it was.
     let old = read(&emulator, &Ask::from("offset > '2560'")).await.unwrap();
-    assert_eq!((old.len(), old[0].offset()), (50, "4294967296".into()));
+    assert_eq!((old.len(), old[0].offset()), (9, "2624".into()));
     assert_eq!(positions(&emulator, &capable("sequence-number > '-1:40'")).await.unwrap(), run(0, 41..=49));
 }
 

@@ -33,7 +33,7 @@ async fn cursor_policies_decide_where_a_reader_starts() {
             capable("offset > '6272'"),
             Ok([run(1, 99..=99), run(2, 100..=107)].concat()),
         ),
-        ("old-links", "numeric", Ask::from("offset > '4294974016'"), skipping),
+        ("old-links", "numeric", Ask::from("offset > '6720'"), skipping),
         ("old-links", "numeric", Ask::from("offset > '1:105:6720'"), all),
         ("old-links", "reject", Ask::from("offset > '-1'"), Err("amqp:not-allowed")),
     ];

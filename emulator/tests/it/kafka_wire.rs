@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut};
-use hubsim_emulator::{Auth, Emulator, Key, Promotion};
+use hubsim_emulator::{Auth, Effect, Emulator, Fault, JournalEvent, Key, Operation, Promotion};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -15,6 +15,8 @@ use crate::wire::until;
 const PATIENCE: Duration = Duration::from_secs(60);
 const PRODUCE: i16 = 0;
 const METADATA: i16 = 3;
+const OFFSET_COMMIT: i16 = 8;
+const OFFSET_FETCH: i16 = 9;
 const API_VERSIONS: i16 = 18;
 const UNSUPPORTED_VERSION: i16 = 35;
 const OUT_OF_ORDER: i16 = 45;
@@ -56,6 +58,13 @@ impl Peer {
         let answer = self.ask(PRODUCE, 3, &body).await.unwrap();
         let mut fields = &answer[ONE_PARTITION.len()..];
         (fields.get_i16(), fields.get_i64())
+    }
+
+    /// For the group `g`, as no member of it.
+    async fn commit(&mut self, offset: i64) -> Option<Vec<u8>> {
+        let body =
+            [b"\0\x01g\xff\xff\xff\xff\0\0", &[0xff; 8][..], ONE_PARTITION, &offset.to_be_bytes(), b"\0\0"];
+        self.ask(OFFSET_COMMIT, 2, &body.concat()).await
     }
 }
 
@@ -309,4 +318,74 @@ async fn a_group_s_id_stays_inside_its_label_in_the_metrics() {
     assert!(Peer::of(&emulator).await.ask(8, 2, &commit).await.unwrap().ends_with(&[0, 0]));
     let metrics = crate::rest::http(&emulator, "GET /metrics", "").await.body;
     assert!(metrics.contains(r#"group="a\"\\b""#), "{metrics}");
+}
+
+async fn committed(emulator: &Emulator) -> i64 {
+    let answer = Peer::of(emulator).await.ask(OFFSET_FETCH, 1, &[b"\0\x01g", ONE_PARTITION].concat()).await;
+    (&answer.unwrap()[ONE_PARTITION.len()..]).get_i64()
+}
+
+#[tokio::test]
+async fn a_forced_promotion_loses_the_commits_that_were_not_copied() {
+    use Promotion::{Forced, Planned};
+    let hour = Duration::from_secs(3600);
+    for (copied, delay, promotion, left) in [
+        (Some(1), None, Forced, 1),
+        (None, None, Forced, -1),
+        (Some(1), Some(hour), Forced, 1),
+        (Some(1), None, Planned, 3),
+    ] {
+        let data = tempfile::tempdir().unwrap();
+        let builder = Emulator::builder().hub("h", 1).data(data.path());
+        let emulator = builder.clone().regions(["east", "west"]).start().await.unwrap();
+        let (admin, mut peer) = (emulator.admin(), Peer::of(&emulator).await);
+        for _ in 0..3 {
+            peer.produce(&batch(0, None, RECORD)).await;
+        }
+        if let Some(offset) = copied {
+            peer.commit(offset).await.unwrap();
+        }
+        match delay {
+            Some(delay) => admin.delay_replication(delay).await.unwrap(),
+            None => admin.pause_replication().await.unwrap(),
+        };
+        peer.commit(2).await.unwrap();
+        peer.commit(3).await.unwrap();
+        assert_eq!(admin.failover("west", promotion).await.unwrap().lost_events(), 0);
+        assert_eq!(committed(&emulator).await, left);
+        drop(emulator);
+        assert_eq!(committed(&builder.start().await.unwrap()).await, left);
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_was_copied_after_a_pause_outlives_the_next() {
+    let emulator = start().await;
+    let (admin, mut peer) = (emulator.admin(), Peer::of(&emulator).await);
+    peer.produce(&batch(0, None, RECORD)).await;
+    admin.pause_replication().await.unwrap();
+    peer.commit(1).await.unwrap();
+    admin.resume_replication().await.unwrap();
+    admin.pause_replication().await.unwrap();
+    admin.failover("west", Promotion::Forced).await.unwrap();
+    assert_eq!(committed(&emulator).await, 1);
+}
+
+#[tokio::test]
+async fn a_withheld_commit_is_stored_and_a_silenced_one_is_not() {
+    for (effect, left) in [(Effect::Withhold, 7), (Effect::Silence, -1)] {
+        let emulator = start().await;
+        let (admin, mut peer) = (emulator.admin(), Peer::of(&emulator).await);
+        admin.add_fault(Fault::new(effect).on(Operation::Checkpoint)).await.unwrap();
+        let end_once_struck = async {
+            while admin.faults().await.unwrap()[0].hits == 0 {}
+            admin.clear_faults().await.unwrap();
+        };
+        let (answer, ()) = tokio::join!(peer.commit(7), end_once_struck);
+        assert_eq!((answer, committed(&emulator).await), (None, left));
+        let journal = admin.journal(None).await.unwrap().entries;
+        assert!(
+            matches!(&journal.last().unwrap().event, JournalEvent::Asked(asked) if asked.group.is_some())
+        );
+    }
 }

@@ -137,7 +137,8 @@ def cases(outcomes):
     return pytest.mark.parametrize(("library", "expected"), outcomes.items(), ids=list(outcomes))
 
 
-REPLAYS = Outcome("legacy offset", repeated=10)
+EXACT_BY_NUMERIC_OFFSET = Outcome("legacy offset")
+SKIPS_BY_NUMERIC_OFFSET = Outcome("legacy offset", skipped=5)
 EXACT = Outcome("global offset")
 EXACT_BY_SEQUENCE = Outcome("sequence number")
 SKIPS = Outcome("sequence number", skipped=5)
@@ -145,12 +146,12 @@ SKIPS = Outcome("sequence number", skipped=5)
 
 @cases(
     {
-        "python-old": REPLAYS,
+        "python-old": EXACT_BY_NUMERIC_OFFSET,
         "python": EXACT,
         "python-async": EXACT,
         "javascript-old": EXACT_BY_SEQUENCE,
         "javascript": EXACT_BY_SEQUENCE,
-        "java-old": REPLAYS,
+        "java-old": EXACT_BY_NUMERIC_OFFSET,
         "java": EXACT_BY_SEQUENCE,
         "go": EXACT_BY_SEQUENCE,
     }
@@ -161,12 +162,12 @@ def test_running_through_a_planned_failover(namespace, library, expected):
 
 @cases(
     {
-        "python-old": REPLAYS,
+        "python-old": SKIPS_BY_NUMERIC_OFFSET,
         "python": EXACT,
         "python-async": EXACT,
         "javascript-old": SKIPS,
         "javascript": SKIPS,
-        "java-old": REPLAYS,
+        "java-old": SKIPS_BY_NUMERIC_OFFSET,
         "java": SKIPS,
         "go": SKIPS,
     }
@@ -177,14 +178,14 @@ def test_running_through_a_forced_failover_that_reuses_its_number(namespace, lib
 
 @cases(
     {
-        "python-old": REPLAYS,
+        "python-old": Outcome("legacy offset (refused)", stuck=True),
         "python": EXACT,
         # These can take 30 s: the SDK waits so long to retry a request that the failover cut off.
         "javascript-old": Outcome(
-            "sequence number (refused), then legacy offset", repeated=10, told=True
+            "sequence number (refused), then legacy offset (refused)", stuck=True, told=True
         ),
         "javascript": Outcome("sequence number (refused), then global offset", told=True),
-        "java-old": REPLAYS,
+        "java-old": Outcome("legacy offset (refused)", stuck=True, told=True),
         "java": Outcome("sequence number (refused)", stuck=True, told=True),
         "go": Outcome("sequence number (refused), then global offset", told=True),
     }
@@ -195,11 +196,11 @@ def test_running_through_a_forced_failover_that_leaves_it_ahead(namespace, libra
 
 @cases(
     {
-        "python-old": REPLAYS,
+        "python-old": SKIPS_BY_NUMERIC_OFFSET,
         "python": EXACT,
-        "javascript-old": REPLAYS,
+        "javascript-old": SKIPS_BY_NUMERIC_OFFSET,
         "javascript": EXACT,
-        "java-old": REPLAYS,
+        "java-old": SKIPS_BY_NUMERIC_OFFSET,
         "java": SKIPS,
         "go": EXACT,
     }
@@ -225,7 +226,7 @@ def test_upgraded_after_a_planned_failover(namespace, library, expected):
     {
         "python-old": EXACT,
         # Its store reads the global offset as a number, which leaves only the segment.
-        "javascript-old": Outcome("offset 1", repeated=10),
+        "javascript-old": Outcome("offset 1", repeated=9),
         "java-old": EXACT_BY_SEQUENCE,
     }
 )

@@ -47,6 +47,14 @@ impl Account {
         }
     }
 
+    /// Journals the use of a blob in no layout that we know, since an application may keep its place there.
+    pub fn note_use(&self, name: BlobName, written: bool) {
+        if StoreName::parse(name.blob).is_none() {
+            let (container, blob) = (printable(name.container), printable(name.blob));
+            self.served.record(JournalEvent::BlobUsed { container, blob, written });
+        }
+    }
+
     /// Logs and journals a processor's request for a container that nobody has made, which is the usual slip on
     /// moving from another store. Other requests for one are how applications check whether it exists.
     pub fn note_missing_container(&self, name: BlobName) {

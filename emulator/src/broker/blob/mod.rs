@@ -23,6 +23,7 @@ use super::namespace::{Namespace, NamespaceRecord};
 use super::signal::{Hangup, Line};
 use super::{Broker, Directory};
 use crate::api::{DEFAULT_ACCOUNT, Operation};
+use crate::model::blob::layout::Role;
 use crate::model::blob::{BlobRefusal, Metadata};
 use crate::model::names::quoted;
 use crate::model::refusal::Refusal;
@@ -128,13 +129,32 @@ impl Broker {
 impl Account {
     /// Lets a fault strike a request about the blob, or the prefix, `name`.
     pub fn strike(&self, name: &str, metadata: &Metadata) -> Option<Mishap> {
+        self.strike_at(Operation::Blob, name, metadata, false)
+    }
+
+    /// Lets a fault strike a write to the blob `name` that may be a checkpoint, before or after it `is_stored`.
+    pub fn strike_checkpoint(&self, name: &str, metadata: &Metadata, is_stored: bool) -> Option<Mishap> {
+        // Some stores make the blob first, and write the checkpoint in a second request.
+        let holds_none =
+            self.topic(name).is_some_and(|topic| topic.role == Role::Ownership || metadata.is_empty());
+        if holds_none { None } else { self.strike_at(Operation::Checkpoint, name, metadata, is_stored) }
+    }
+
+    fn strike_at(
+        &self,
+        operation: Operation,
+        name: &str,
+        metadata: &Metadata,
+        is_stored: bool,
+    ) -> Option<Mishap> {
         let (subject, line) = (self.subject(name, metadata), Arc::<Line>::default());
         let other = Some(&self.named).filter(|named| !Arc::ptr_eq(named, &self.served));
         let mut namespaces = [&self.served].into_iter().chain(other);
-        let (namespace, blow) = namespaces
-            .find_map(|namespace| Some((namespace, namespace.strike(Operation::Blob, &subject, &line)?)))?;
+        let (namespace, blow) = namespaces.find_map(|namespace| {
+            Some((namespace, namespace.strike_at(operation, &subject, &line, is_stored)?))
+        })?;
         Some(match blow {
-            Blow::Refuse(why) => Mishap::Refuse(namespace.refuse(Operation::Blob, &subject, why, Vec::new())),
+            Blow::Refuse(why) => Mishap::Refuse(namespace.refuse(operation, &subject, why, Vec::new())),
             Blow::Delay(by) => Mishap::Delay(by),
             Blow::HungUp => Mishap::Unanswered(line),
             Blow::Detach(_) | Blow::LoseAck => {

@@ -151,6 +151,9 @@ impl Fetcher {
         if self.tap.remote.is_waiting() {
             return Ok(fetched);
         }
+        if self.tap.is_withheld() {
+            return Ok(Fetched { resume_at: Some(self.used_at + POLL), ..fetched });
+        }
         if let Some(until) = self.suffer(self.tap.next < until)? {
             return Ok(Fetched { resume_at: Some(until), ..fetched });
         }
@@ -270,6 +273,7 @@ impl KafkaClient {
             check_leader_epoch(log.history(), leader_epoch)?;
             Ok(answer(namespace, &state, log)?)
         })
+        .inspect(|_| self.client.note_question(&subject))
     }
 
     /// Waits for whatever [`Self::offset_at`] will need from the remote tier. Any error is left for that to meet.

@@ -84,6 +84,14 @@ impl Groups {
     }
 }
 
+impl Namespace {
+    /// Empties every group, as if its members' sessions had timed out. Returns how many members there were.
+    pub fn evict_kafka_members(&self) -> usize {
+        let groups = std::mem::take(&mut *self.kafka.groups.0.lock());
+        groups.values().map(|(group, _)| group.members.len()).sum()
+    }
+}
+
 impl KafkaClient {
     fn in_group<T>(
         &mut self,

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 pub use fetch::{Position, Wanted};
 pub use offsets::OffsetToCommit;
-pub(super) use offsets::checkpoint_of;
+pub(super) use offsets::{LostCommits, checkpoint_of};
 pub use produce::Stored;
 pub use topics::Topic;
 

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Instant;
 
 use lru::LruCache;
 
@@ -9,15 +11,19 @@ use super::groups::{MAX_GROUPS, too_many_groups};
 use super::{KafkaClient, TopicPartition, prefix};
 use crate::api::{JournalEvent, Operation, StoredCheckpoint, Subject};
 use crate::broker::client::Client;
+use crate::broker::faults::Blow;
 use crate::broker::hubs::Hub;
 use crate::broker::namespace::{Namespace, State};
+use crate::broker::signal::Line;
 use crate::model::kafka::Denial;
 use crate::model::kafka::group::{self, Caller, Group};
 use crate::model::kafka::offsets::{Committed, MAX_METADATA_BYTES, Place};
+use crate::model::kafka::uncopied::UncopiedCommits;
 use crate::model::keys::Right;
 use crate::model::names::printable;
 use crate::model::position::Incarnation;
 use crate::model::refusal::Refusal;
+use crate::model::replication::Replication;
 use crate::store::{Change, Store, StoreError};
 
 const KIND: &str = "offset/";
@@ -33,8 +39,14 @@ pub struct OffsetToCommit<'a> {
     pub metadata: &'a str,
 }
 
+/// The offsets that a promotion takes back, each with what is left in its place.
+#[derive(Default)]
+pub(in crate::broker) struct LostCommits(Vec<(String, Place, Option<Committed>)>);
+
 pub(super) struct Offsets {
     by_group: BTreeMap<String, BTreeMap<Place, Committed>>,
+    /// This is not stored: after a restart, every region has every commit.
+    uncopied: BTreeMap<(String, Place), UncopiedCommits>,
     /// The group whose offset was last asked for, by key name, client id and partition.
     askers: LruCache<(Option<String>, Option<String>, Place), String>,
 }
@@ -61,7 +73,11 @@ pub fn checkpoint_of(hub: &str, group: &str, partition: u32, committed: &Committ
 
 impl Offsets {
     pub fn load(store: &Store, namespace: &str, hubs: &BTreeMap<String, Hub>) -> Result<Self, StoreError> {
-        let mut offsets = Self { by_group: BTreeMap::new(), askers: LruCache::sparse(REMEMBERED_ASKERS) };
+        let mut offsets = Self {
+            by_group: BTreeMap::new(),
+            uncopied: BTreeMap::new(),
+            askers: LruCache::sparse(REMEMBERED_ASKERS),
+        };
         for (_, (group, place, committed)) in store.catalogue.scan::<Entry>(&prefix(namespace, KIND))? {
             offsets.by_group.entry(group).or_default().insert(place, committed);
         }
@@ -84,6 +100,7 @@ impl Offsets {
         store.catalogue.commit(change)?;
         self.by_group.values_mut().for_each(|held| held.retain(|(hub, _), _| alive.contains(hub)));
         self.by_group.retain(|_, held| !held.is_empty());
+        self.uncopied.retain(|(_, (hub, _)), _| alive.contains(hub));
         Ok(())
     }
 
@@ -115,7 +132,15 @@ impl Namespace {
         state: &State,
         entries: &[Entry],
         mut change: Change,
+        line: &Arc<Line>,
     ) -> Result<(), Denial> {
+        let subject = entries.first().map(|(group, (hub, index), _)| Subject {
+            hub: state.hub_of(*hub).map(|hub| hub.record.name.clone()),
+            partition: Some(*index),
+            group: Some(printable(group)),
+            ..Subject::default()
+        });
+        subject.iter().try_for_each(|subject| self.suffer_on_line(Operation::Checkpoint, subject, line))?;
         let mut offsets = self.kafka.offsets.lock();
         for entry @ (group, place, _) in entries {
             if !offsets.has_room_for(group) {
@@ -128,12 +153,71 @@ impl Namespace {
         }
         self.shared.store.catalogue.commit(change).map_err(Refusal::from)?;
         for (group, place, committed) in entries {
-            offsets.by_group.entry(group.clone()).or_default().insert(*place, committed.clone());
+            let replaced =
+                offsets.by_group.entry(group.clone()).or_default().insert(*place, committed.clone());
+            if state.geo().is_enabled() {
+                let uncopied = offsets.uncopied.entry((group.clone(), *place)).or_default();
+                uncopied.note(replaced, state.geo(), self.now());
+            }
             let Some(hub) = state.hub_of(place.0) else { continue };
             let checkpoint = checkpoint_of(&hub.record.name, group, place.1, committed);
             self.record(JournalEvent::Checkpoint(Box::new(checkpoint)));
         }
+        if let Some(Blow::Delay(by)) =
+            subject.and_then(|subject| self.strike_at(Operation::Checkpoint, &subject, line, true))
+        {
+            line.stall(Instant::now() + by);
+        }
         Ok(())
+    }
+
+    /// Fixes which commits each region has, so that a change of pace from now on does not rewrite the past.
+    pub(in crate::broker) fn freeze_commits(&self, geo: &Replication) {
+        self.kafka.offsets.lock().uncopied.retain(|_, uncopied| {
+            uncopied.freeze(geo, self.now());
+            !uncopied.is_empty()
+        });
+    }
+
+    /// Plans to put every offset back to what `region` has, for a forced promotion.
+    pub(in crate::broker) fn plan_lost_commits(
+        &self,
+        state: &State,
+        region: &str,
+        change: &mut Change,
+    ) -> LostCommits {
+        self.freeze_commits(state.geo());
+        let offsets = self.kafka.offsets.lock();
+        let mut lost = Vec::new();
+        for ((group, place), uncopied) in &offsets.uncopied {
+            let Some(held) = uncopied.held_by(region).filter(|_| offsets.get(group, *place).is_some()) else {
+                continue;
+            };
+            match held {
+                Some(held) => {
+                    change.put(key(self.name(), group, *place), &(group.clone(), *place, held.clone()))
+                }
+                None => change.remove(key(self.name(), group, *place)),
+            }
+            lost.push((group.clone(), *place, held.cloned()));
+        }
+        LostCommits(lost)
+    }
+
+    /// Follows a promotion that is stored. Every region then goes on from the new primary's offsets.
+    pub(in crate::broker) fn lose_commits(&self, state: &State, LostCommits(lost): LostCommits) {
+        let mut offsets = self.kafka.offsets.lock();
+        offsets.uncopied.clear();
+        for (group, place, held) in lost {
+            let of_group = offsets.by_group.entry(group.clone()).or_default();
+            of_group.remove(&place);
+            if let Some((held, hub)) = held.zip(state.hub_of(place.0)) {
+                let checkpoint = checkpoint_of(&hub.record.name, &group, place.1, &held);
+                self.record(JournalEvent::Checkpoint(Box::new(checkpoint)));
+                of_group.insert(place, held);
+            }
+        }
+        offsets.by_group.retain(|_, held| !held.is_empty());
     }
 
     /// Every offset as it was committed, with its hub's name, its group and its partition.
@@ -169,6 +253,7 @@ impl Namespace {
         if held.is_empty() {
             offsets.by_group.remove(group);
         }
+        offsets.uncopied.retain(|(other, place), _| other != group || !which(place));
         Ok(())
     }
 }
@@ -220,6 +305,7 @@ impl KafkaClient {
         caller: Caller<'_>,
         offsets: &[OffsetToCommit<'_>],
     ) -> Vec<Result<(), Denial>> {
+        let line = self.line().clone();
         self.commit_with(group, offsets, |namespace, mut entries| {
             namespace.kafka.groups.with(group, |group, now| group.check_commit(caller, false, now))?;
             // Idle consumers commit the same offsets over and over.
@@ -227,7 +313,7 @@ impl KafkaClient {
             if entries.is_empty() {
                 return Ok(());
             }
-            namespace.store_offsets(&namespace.state.read(), &entries, Change::default())
+            namespace.store_offsets(&namespace.state.read(), &entries, Change::default(), &line)
         })
     }
 
@@ -239,23 +325,30 @@ impl KafkaClient {
         stable: bool,
     ) -> Result<Option<Committed>, Denial> {
         let subject = self.subject(Some(of.topic), Some(of.index), Some(group));
-        self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, client| {
-            group::check_id(group)?;
-            let transactions = namespace.kafka.transactions.lock();
-            let state = namespace.state.read();
-            state.require_active()?;
-            let Ok((hub, partition)) = of.find(&state) else { return Ok(None) };
-            let place = (hub.record.incarnation, of.index as u32);
-            if stable && transactions.has_offset(group, place) {
-                return Err(Denial::UnstableOffset);
-            }
-            let history = partition.lock().log.history().clone();
-            let mut offsets = namespace.kafka.offsets.lock();
-            offsets
-                .askers
-                .put((client.key_name.clone(), subject.identifier.clone(), place), printable(group));
-            Ok(offsets.get(group, place).map(|committed| committed.after_cuts(&history)))
-        })
+        let mut exists = false;
+        let committed =
+            self.attempt(Operation::Management, &subject, Some(Right::Listen), |namespace, client| {
+                group::check_id(group)?;
+                let transactions = namespace.kafka.transactions.lock();
+                let state = namespace.state.read();
+                state.require_active()?;
+                let Ok((hub, partition)) = of.find(&state) else { return Ok(None) };
+                let place = (hub.record.incarnation, of.index as u32);
+                if stable && transactions.has_offset(group, place) {
+                    return Err(Denial::UnstableOffset);
+                }
+                let history = partition.lock().log.history().clone();
+                let mut offsets = namespace.kafka.offsets.lock();
+                offsets
+                    .askers
+                    .put((client.key_name.clone(), subject.identifier.clone(), place), printable(group));
+                exists = true;
+                Ok(offsets.get(group, place).map(|committed| committed.after_cuts(&history)))
+            });
+        if exists {
+            self.client.note_question(&subject);
+        }
+        committed
     }
 
     /// The partitions for which a group has an offset, by topic.

@@ -1,12 +1,14 @@
 //! Transactions: storing each step, and writing the markers that follow from it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{KafkaClient, OffsetToCommit, TopicPartition, prefix};
 use crate::api::Operation;
 use crate::broker::clock::real_now;
 use crate::broker::namespace::{Namespace, State};
 use crate::broker::partition::PartitionState;
+use crate::broker::signal::Line;
 use crate::model::kafka::group::{Caller, MAX_ID_BYTES};
 use crate::model::kafka::offsets::{Place, lost_since};
 use crate::model::kafka::producers::TransactionStep;
@@ -198,6 +200,7 @@ impl Namespace {
         id: &str,
         holder: Holder,
         outcome: TransactionStep,
+        line: &Arc<Line>,
     ) -> Result<Vec<Synced>, Denial> {
         let mut all = self.kafka.transactions.lock();
         self.settle_transactions(&mut all)?;
@@ -210,7 +213,7 @@ impl Namespace {
         let mut transactor = all.held_by(id, holder)?.clone();
         let Some(open) = transactor.end(outcome, segment)? else { return Ok(Vec::new()) };
         let offsets = if outcome == TransactionStep::Commit { &open.offsets[..] } else { &[] };
-        self.store_offsets(&state, offsets, self.plan_transactor(id, &transactor))?;
+        self.store_offsets(&state, offsets, self.plan_transactor(id, &transactor), line)?;
         all.put(id, transactor);
 
         all.settled_in = None;
@@ -320,7 +323,8 @@ impl KafkaClient {
         commit: bool,
     ) -> Result<impl Future<Output = Result<(), Refusal>> + use<>, Denial> {
         let outcome = if commit { TransactionStep::Commit } else { TransactionStep::Abort };
-        let syncs = self.as_producer(|namespace| namespace.end_transaction(id, holder, outcome))?;
+        let line = self.line().clone();
+        let syncs = self.as_producer(|namespace| namespace.end_transaction(id, holder, outcome, &line))?;
         Ok(async { futures_util::future::try_join_all(syncs.into_iter().map(Synced::wait)).await.map(drop) })
     }
 }

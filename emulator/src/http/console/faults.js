@@ -15,8 +15,9 @@ const EFFECTS = {
   silence: "Stops answering on the connection, until the fault ends.",
   "lose-ack": "Stores a send, and closes the connection instead of acknowledging it.",
   outage: "Makes the Blob endpoint answer 503.",
+  withhold: "Keeps back a stored checkpoint's answer, or a reader's events, until the fault ends.",
 };
-const OPERATIONS = ["", "send", "receive", "attach", "management", "authenticate", "blob"];
+const OPERATIONS = ["", "send", "receive", "attach", "management", "authenticate", "blob", "checkpoint"];
 const ERRORS = ["internal", "timeout", "unauthorized", "not-found", "disabled", "quota"];
 
 function addForm() {

@@ -8,6 +8,7 @@ pub mod producers;
 mod subscription;
 pub mod topic;
 pub mod transaction;
+pub mod uncopied;
 
 use super::refusal::Refusal;
 
