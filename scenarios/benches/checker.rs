@@ -4,34 +4,37 @@ use std::process::Command;
 use std::time::Instant;
 
 use hubsim_scenarios::Evidence;
-use hubsim_scenarios::internals::{Attach, Fact, Span, Track, check};
+use hubsim_scenarios::internals::{Attach, Fact, History, Span, Track, check};
 
 const PARTITIONS: u32 = 32;
 const BATCH: u64 = 100;
 
 /// Far more broken than a real run: the consumer's record has a fact for each event, and in every batch it drops
 /// one event and handles another twice.
-fn history(events: u64) -> Vec<Fact> {
+fn history(events: u64) -> History {
     let track = |partition| Track { life: 0, partition };
     let attach =
         |partition| Fact::Attached(Box::new(Attach { track: track(partition), ..Attach::default() }));
-    let mut history: Vec<Fact> = (0..PARTITIONS).map(attach).collect();
+    let mut history: History = (0..PARTITIONS).map(attach).collect();
     for batch in 0..events / BATCH {
         let (track, first) = (track(batch as u32 % PARTITIONS), batch / u64::from(PARTITIONS) * BATCH);
         let span = Span { track, segment: 0, first, last: first + BATCH - 1 };
-        history.extend([Fact::Stored(span), Fact::Acknowledged(span)]);
-        let handled = (span.first + 1..=span.last).chain([span.last]);
-        history.extend(
-            handled.map(|number| Fact::Processed { instance: 0, span: Span::one(track, (0, number)) }),
-        );
+        history.record(Fact::Stored(span));
+        history.record(Fact::Acknowledged(span));
+        for number in (span.first + 1..=span.last).chain([span.last]) {
+            history.record(Fact::Processed {
+                instance: 0,
+                span: Span::one(track, (0, number)),
+                key: Some(0),
+            });
+        }
     }
     history
 }
 
 fn measure(events: u64) {
-    let history = history(events);
     let began = Instant::now();
-    let counts = check(&history, Evidence::Processed).counts;
+    let counts = check(&history(events), Evidence::Processed).counts;
     let seconds = began.elapsed().as_secs_f64();
     assert_eq!(
         (counts.acknowledged, counts.skipped, counts.repeated),

@@ -12,14 +12,18 @@ mod drill;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
 pub mod fuzz;
-mod markup;
+#[allow(missing_docs, reason = "public only for the soak and the benchmark")]
+mod history;
 mod profile;
+mod report;
+mod stage;
 mod toml_file;
+mod workload;
 
 pub use checker::{Anomaly, AnomalyKind, Bound, Counts, Evidence, Expectations, LagSample, Verdict};
 pub use drill::{
-    Condition, ConsumerOutput, Drill, DrillConsumer, DrillError, DrillOptions, DrillReport, Rerun, Step,
-    StepRecord,
+    Condition, ConsumerOutput, Drill, DrillConsumer, DrillError, DrillOptions, DrillReport, Moment, Rerun,
+    Step, StepRecord, Trap, TrapRecord,
 };
 pub use toml_file::FileError;
 
@@ -41,7 +45,8 @@ pub mod unstable {
 /// For benchmarks and the soak. It promises nothing.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::checker::{Attach, Checkpoint, Cutter, Fact, Findings, Span, Track, Trouble, check};
+    pub use crate::checker::{Findings, check};
+    pub use crate::history::{Attach, Checkpoint, Contact, Cutter, Fact, History, Span, Track, Trouble};
 }
 
 /// In one hub, in Azure and in the emulator.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hubsim_scenarios::unstable::Matrix;
-use hubsim_scenarios::{Drill, DrillConsumer, DrillError, DrillOptions};
+use hubsim_scenarios::{Drill, DrillConsumer, DrillError, DrillOptions, Evidence};
 use serde::Serialize;
 use serde_json::json;
 
@@ -78,6 +78,15 @@ struct Application {
     /// Give it a variable, such as 'CONNECTION=${EVENTHUB_CONNECTION_STRING}'
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     env: Vec<(String, String)>,
+    /// Let it inherit this variable as it is, even if that is a connection string
+    #[arg(long, value_name = "NAME")]
+    keep_env: Vec<String>,
+    /// Judge at this level: delivered or processed [default: the best that it offers]
+    #[arg(long, value_name = "LEVEL", value_parser = evidence)]
+    evidence: Option<Evidence>,
+    /// A shell command that empties its own state, before each run
+    #[arg(long, value_name = "COMMAND")]
+    reset: Option<String>,
     /// The hub's name, if the application has one built in
     #[arg(long, value_name = "NAME")]
     hub: Option<String>,
@@ -106,6 +115,11 @@ struct Application {
 
 fn named_command(text: &str) -> Result<(String, String), String> {
     assignment(text).map_err(|_| "name the consumer, as in new='python app.py'".into())
+}
+
+fn evidence(text: &str) -> Result<Evidence, String> {
+    let mut levels = [Evidence::Delivered, Evidence::Processed].into_iter();
+    levels.find(|level| level.to_string() == text).ok_or_else(|| "choose delivered or processed".into())
 }
 
 impl From<DrillError> for Failure {
@@ -194,6 +208,9 @@ impl Run {
         }
         options =
             application.env.iter().fold(options, |options, (name, value)| options.variable(name, value));
+        options = application.keep_env.iter().fold(options, DrillOptions::keep_variable);
+        options = application.evidence.into_iter().fold(options, DrillOptions::evidence);
+        options = application.reset.iter().fold(options, DrillOptions::reset);
         options = self.patience.into_iter().fold(options, DrillOptions::patience);
         options = common.namespace.iter().fold(options, DrillOptions::namespace);
         options = application.bodies.iter().fold(options, DrillOptions::bodies);

@@ -56,6 +56,9 @@ pub struct RunArgs {
     /// Run a shell command in place of the processor of this name; repeatable
     #[arg(long, value_name = "NAME=COMMAND", value_parser = assignment)]
     app: Vec<(String, String)>,
+    /// Let a command inherit this variable as it is, even if that is a connection string
+    #[arg(long, value_name = "NAME")]
+    keep_env: Vec<String>,
     /// Use this namespace, instead of an emulator of the profile's own
     #[arg(long, env = "HUBSIM_PROFILE_CONNECTION_STRING", hide_env_values = true, value_name = "TEXT")]
     connection_string: Option<String>,
@@ -111,6 +114,9 @@ impl RunArgs {
         self.set.iter().for_each(|(key, value)| profile.set(key, value));
         self.repeat.iter().for_each(|count| profile.set("repeat", &count.to_string()));
         self.patience.iter().for_each(|patience| profile.set("patience", &patience.to_string()));
+        if !self.keep_env.is_empty() {
+            profile.set("keep_env", &json!(self.keep_env).to_string());
+        }
         let [shell, flag] = if cfg!(windows) { ["cmd", "/C"] } else { ["sh", "-c"] };
         for (name, line) in &self.app {
             profile.run_application(Some(name), vec![shell.into(), flag.into(), line.clone()])?;

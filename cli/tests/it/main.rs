@@ -15,3 +15,4 @@ mod refusals;
 mod send_and_tail;
 mod serving;
 mod tiering;
+mod verdicts;

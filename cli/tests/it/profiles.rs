@@ -162,6 +162,31 @@ async fn a_user_s_command_is_measured_and_caught_skipping() {
 
 #[cfg(unix)]
 #[tokio::test]
+async fn a_command_s_markers_show_what_its_handler_dropped() {
+    let marking = |filter: &str| {
+        let flags = "--connection-string \"$EVENTHUB_CONNECTION_STRING\" --group mine --from earliest";
+        let field = |name| format!(r#"{name}=${{line#*\"{name}\":\"}}; {name}=${{{name}%%\"*}}"#);
+        let (partition, offset) = (field("partition"), field("offset"));
+        format!(
+            "mine='{HUBSIM}' --json tail in {flags} | {{ n=0; while read -r line; do n=$((n+1)); {partition}; {offset}; \
+             {filter} echo HUBSIM processed $partition $offset; done; }}"
+        )
+    };
+    let done = run(FOR_A_COMMAND, &["--app", &marking(""), "--set", "round_trip=1ms"]).await;
+    let processor = &done.run(0)["processors"][0];
+    assert_eq!(
+        (done.status, &processor["events"], &processor["evidence"]),
+        (0, &json!(200), &json!("processed"))
+    );
+    assert_eq!(done.report()["set"], json!(["round_trip=1ms"]));
+
+    let done = run(FOR_A_COMMAND, &["--app", &marking("[ $n = 1 ] ||")]).await;
+    assert_eq!((done.status, &done.run(0)["reasons"]), (1, &json!(["processor mine: 1 missing"])));
+    assert!(done.run(0)["advice"][0].as_str().unwrap().contains("a handler that drops events"));
+}
+
+#[cfg(unix)]
+#[tokio::test]
 async fn a_command_that_crashes_ends_the_run_with_its_last_words() {
     let flags = [
         "--set",

@@ -13,7 +13,8 @@ SDKS = Path(__file__).resolve().parents[1]
 CACHE = SDKS.parents[1] / "target" / "sdks"
 HUBSIM = os.environ.get("HUBSIM_BIN", str(SDKS.parents[1] / "target" / "debug" / "hubsim"))
 WITH_TWO_VERSIONS = {"upgrade", "rollback", "mixed-fleet", "geo-rollout"}
-FAILURES = ("skipped", "stalled", "reordered", "repeated")
+FAILURES = {"skipped": "skips", "stalled": "stalls", "reordered": "reorders"}
+LEFT_OUT = {"compatibility-matrix", "long-promotion", "producer"}
 # The samples' own timers are all a few seconds at most.
 PATIENCE = "60s"
 
@@ -63,13 +64,13 @@ def drill(name: str, library: str) -> Any:
 def cell(name: str, library: str) -> str:
     report = drill(name, library)
     print(name, library, report["verdict"], *report["reasons"], sep=" | ", file=sys.stderr)
-    found = ", ".join(f"{report[word]} {word}" for word in FAILURES if report[word]) or "exact"
+    found = ", ".join(does for count, does in FAILURES.items() if report[count]) or "safe"
     return {"pass": found, "fail": f"**{found}**"}.get(report["verdict"], "inconclusive")
 
 
 def main() -> None:
     listed = (drill["name"] for drill in hubsim("drill", "list"))
-    names = sys.argv[1:] or [name for name in listed if name != "compatibility-matrix"]
+    names = sys.argv[1:] or [name for name in listed if name not in LEFT_OUT]
     print(f"| Drill | {' | '.join(COMMANDS)} |\n|---{'|---' * len(COMMANDS)}|")
     with ThreadPoolExecutor(6) as pool:
         rows = {name: [pool.submit(cell, name, library) for library in COMMANDS] for name in names}

@@ -9,7 +9,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
-use hubsim_scenarios::internals::{Attach, Cutter, Fact, Span, Track, check};
+use hubsim_scenarios::internals::{Attach, Cutter, Fact, History, Span, Track, check};
 use hubsim_scenarios::{AnomalyKind, Evidence};
 
 use crate::PARTITIONS;
@@ -127,7 +127,7 @@ impl Fates {
         fates
     }
 
-    fn history(&self, record: &Record, group: Group) -> Vec<Fact> {
+    fn history(&self, record: &Record, group: Group) -> History {
         let attach = |partition| Attach { track: track(partition), segment: 1, ..Attach::default() };
         let mut history: Vec<_> = (0..PARTITIONS).map(|index| Fact::Attached(attach(index).into())).collect();
         history.extend(spans(record.places.keys().copied()).into_iter().map(Fact::Stored));
@@ -143,9 +143,13 @@ impl Fates {
             .partition(|place| group == Group::Kafka && self.uncommitted.contains(place));
         history.extend(spans(hidden).into_iter().map(Fact::Removed));
         let given = record.given[group as usize].iter().map(|(place, _)| *place);
-        history.extend(spans(given).into_iter().map(|span| Fact::Processed { instance: 0, span }));
+        history.extend(spans(given).into_iter().map(|span| Fact::Processed {
+            instance: 0,
+            span,
+            key: Some(0),
+        }));
         history.push(Fact::Audited(spans(owed)));
-        history
+        history.into_iter().collect()
     }
 }
 

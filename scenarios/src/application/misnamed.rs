@@ -50,6 +50,11 @@ impl Name {
         };
         let other =
             |used: &Option<String>, given| used.clone().filter(|used| !used.eq_ignore_ascii_case(given));
+        // Kafka Streams looks for its own topics before it makes them.
+        let is_internal = |hub: &String| hub.ends_with("-changelog") || hub.ends_with("-repartition");
+        if subject.hub.as_ref().is_some_and(is_internal) {
+            return None;
+        }
         other(&subject.hub, hub).map(Self::Hub).or_else(|| other(&subject.group, group).map(Self::Group))
     }
 }

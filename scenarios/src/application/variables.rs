@@ -52,3 +52,8 @@ pub(crate) fn expand(value: &str, names: &[&str], set: &[(String, String)]) -> S
         value.replace(&format!("${{{name}}}"), known.map_or("", |(_, value)| value))
     })
 }
+
+/// The text between `start` and the next `;` of a connection string.
+pub(crate) fn part<'a>(connection_string: &'a str, start: &str) -> &'a str {
+    connection_string.split_once(start).and_then(|(_, rest)| rest.split(';').next()).unwrap_or_default()
+}

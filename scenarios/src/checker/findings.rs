@@ -4,15 +4,24 @@ use std::fmt;
 
 use serde::Serialize;
 
-/// What counts as "given to the consumer group".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// What counts as "given to the consumer group", the weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Evidence {
     /// The emulator sent it to the library, which may never have passed it on.
     Delivered,
-    /// The consumer said that its handler had it.
+    /// The consumer said that its handler had finished it.
     Processed,
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Delivered => "delivered",
+            Self::Processed => "processed",
+        })
+    }
 }
 
 /// How many events met each fate. One event can count under several.
@@ -29,14 +38,18 @@ pub struct Counts {
     pub repeated: u64,
     /// Given to the group, and lost afterwards.
     pub phantom: u64,
-    /// Given out of order within a partition, other than by a restart from an earlier position.
+    /// Given after a later event of its key, other than by a restart from an earlier position.
     pub reordered: u64,
     /// In the log, and still not read when the drill's patience ran out.
     pub stalled: u64,
+    /// Handled only after a checkpoint had passed it, so that a crash in between would have lost it.
+    pub ahead: u64,
+    /// Sent by someone else, and not judged.
+    pub foreign: u64,
 }
 
 impl Counts {
-    pub(crate) fn named(&self) -> [(&'static str, u64); 7] {
+    pub(crate) fn named(&self) -> [(&'static str, u64); 9] {
         [
             ("acknowledged", self.acknowledged),
             ("lost", self.lost),
@@ -45,7 +58,27 @@ impl Counts {
             ("phantom", self.phantom),
             ("reordered", self.reordered),
             ("stalled", self.stalled),
+            ("ahead", self.ahead),
+            ("foreign", self.foreign),
         ]
+    }
+
+    /// Such as `skipped, repeated`, or `exact` if nothing went wrong.
+    pub(crate) fn kinds(&self) -> String {
+        let found = Vec::from_iter(
+            self.named().into_iter().skip(1).filter(|(_, count)| *count > 0).map(|(word, _)| word),
+        );
+        if found.is_empty() { "exact".into() } else { found.join(", ") }
+    }
+
+    /// The counts that every report has, and any other that is not zero.
+    pub(crate) fn shown(&self) -> Vec<(&'static str, u64)> {
+        self.named()
+            .into_iter()
+            .enumerate()
+            .filter(|(at, (_, count))| *at < 7 || *count > 0)
+            .map(|(_, it)| it)
+            .collect()
     }
 }
 
@@ -58,7 +91,7 @@ impl fmt::Display for Counts {
     }
 }
 
-/// The words of [`Counts`] that name something gone wrong, the worst first.
+/// The words of [`Counts`] that name something gone wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -70,6 +103,14 @@ pub enum AnomalyKind {
     Lost,
     Phantom,
     Repeated,
+    Ahead,
+}
+
+impl AnomalyKind {
+    /// Whether a drill fails on it, unless it expects otherwise.
+    pub(crate) fn is_unsafe(self) -> bool {
+        !matches!(self, Self::Lost | Self::Phantom | Self::Repeated)
+    }
 }
 
 impl fmt::Display for AnomalyKind {
@@ -81,6 +122,7 @@ impl fmt::Display for AnomalyKind {
             Self::Lost => "lost",
             Self::Phantom => "phantom",
             Self::Repeated => "repeated",
+            Self::Ahead => "ahead",
         })
     }
 }
@@ -103,6 +145,8 @@ pub struct Anomaly {
     pub last: u64,
     /// How many events that is.
     pub events: u64,
+    /// The step of the drill that exposed it, from 1.
+    pub step: Option<usize>,
     /// Why, with the checkpoint, the filter and the cut that had a part in it.
     pub cause: String,
     /// What to do about it.

@@ -1,6 +1,9 @@
 //! For each word of the verdict, a history that must raise it, and a near miss that must not.
 
+use std::time::{Duration, Instant};
+
 use super::*;
+use crate::history::{Attach, Checkpoint, Cutter, Fact, History, Span, Track, Trouble};
 
 const TRACK: Track = Track { life: 0, partition: 0 };
 
@@ -46,12 +49,13 @@ impl Story {
             filter: Some(filter.into()),
             segment,
             first,
+            ..Attach::default()
         })))
     }
 
     fn read(self, first: u64, last: u64) -> Self {
         let (reader, span) = (self.reader, Span { track: self.track(), segment: self.segment, first, last });
-        self.and(Fact::Delivered { reader, span }).and(Fact::Processed { instance: 0, span })
+        self.and(Fact::Delivered { reader, span }).and(Fact::Processed { instance: 0, span, key: Some(0) })
     }
 
     fn checkpoint(self, offset: &str, sequence: u64) -> Self {
@@ -70,9 +74,39 @@ impl Story {
     }
 
     fn findings(&self) -> Findings {
-        let findings = check(&self.facts, Evidence::Processed);
-        assert_eq!(check(&self.facts, Evidence::Delivered).counts, findings.counts);
+        let findings = self.by(Evidence::Processed);
+        // Only markers can show an order or a lead.
+        assert_eq!(self.by(Evidence::Delivered).counts, Counts { reordered: 0, ahead: 0, ..findings.counts });
         findings
+    }
+
+    fn by(&self, evidence: Evidence) -> Findings {
+        check(&History::from_iter(self.facts.iter().cloned()), evidence)
+    }
+
+    fn start(self, instance: u64, application: u32) -> Self {
+        let ended = instance
+            .checked_sub(1)
+            .into_iter()
+            .fold(self, |story, instance| story.and(Fact::Ended { instance }));
+        ended.and(Fact::Started { instance, application, owes_markers: false })
+    }
+
+    fn deliver(self, first: u64, last: u64) -> Self {
+        let (reader, span) = (self.reader, span(self.segment, first, last));
+        self.and(Fact::Delivered { reader, span })
+    }
+
+    /// Events take turns at two keys.
+    fn mark(self, instance: u64, numbers: impl IntoIterator<Item = u64>) -> Self {
+        numbers.into_iter().fold(self, |story, number| {
+            let span = span(story.segment, number, number);
+            story.and(Fact::Processed { instance, span, key: Some(number as u32 % 2) })
+        })
+    }
+
+    fn read_output(self, at: Instant) -> Self {
+        self.and(Fact::OutputRead { checkpoints: u64::MAX, at })
     }
 
     /// The counts, and whether they pass a drill that expects safety.
@@ -181,17 +215,17 @@ fn a_partition_that_never_had_a_reader_is_not_judged() {
 
 #[test]
 fn only_the_consumers_record_shows_an_event_that_its_handler_dropped() {
-    let processed = |first, last| Fact::Processed { instance: 0, span: span(1, first, last) };
+    let processed = |first, last| Fact::Processed { instance: 0, span: span(1, first, last), key: None };
     let story = Story::begun().and(Fact::Delivered { reader: 1, span: span(1, 0, 9) });
     let story = story.and(processed(0, 3)).and(processed(5, 9));
-    assert_eq!(check(&story.facts, Evidence::Delivered).counts.skipped, 0);
-    assert_eq!(check(&story.facts, Evidence::Processed).counts.skipped, 1);
+    assert_eq!(story.by(Evidence::Delivered).counts.skipped, 0);
+    assert_eq!(story.by(Evidence::Processed).counts.skipped, 1);
 }
 
 #[test]
 fn a_checkpoint_in_a_lost_tail_makes_the_lag_negative_with_events_waiting() {
-    let story = Story::begun().read(0, 7).checkpoint("1:7:448", 7).and(Fact::LagSample { step: 1 });
-    let lag = story.force(4, 9).send(4, 6).and(Fact::LagSample { step: 2 }).findings().lag;
+    let story = Story::begun().read(0, 7).checkpoint("1:7:448", 7).and(Fact::LagSample);
+    let lag = story.force(4, 9).send(4, 6).and(Fact::LagSample).findings().lag;
     let seen: Vec<_> = lag.iter().map(|sample| (sample.lag, sample.backlog, sample.misleading)).collect();
     assert_eq!(seen, [(2, 2, false), (-1, 3, true)]);
 }
@@ -237,4 +271,97 @@ fn a_skip_still_counts_once_its_event_has_expired() {
     }
     let overtaken = Story::begun().read(0, 3).and(expiry(0, 4)).read(5, 9).and(expiry(5, 9));
     assert_eq!(overtaken.judged(), ("exact".into(), true));
+}
+
+const EARLIEST: &str = "x-opt-offset > '-1'";
+
+/// An application has started, and has been sent events 0 to 9.
+fn sent_ten() -> Story {
+    Story { segment: 1, ..Story::default() }.start(0, 0).attach(EARLIEST, 0).send(0, 9).deliver(0, 9)
+}
+
+fn counts(story: Story) -> String {
+    story.by(Evidence::Processed).counts.to_string()
+}
+
+#[test]
+fn order_is_owed_only_within_a_key() {
+    assert_eq!(counts(sent_ten().mark(0, [0, 2, 4, 6, 8, 1, 3, 5, 7, 9])), "exact");
+    assert_eq!(counts(sent_ten().mark(0, [0, 1, 4, 3, 2, 5, 6, 7, 8, 9])), "1 reordered");
+}
+
+#[test]
+fn a_consumer_that_reads_nothing_has_skipped_it_all() {
+    let story = Story::default().send(0, 9).attach("x-opt-offset > '@latest'", 10);
+    assert_eq!(story.judged(), ("10 skipped".into(), false));
+    assert!(story.findings().anomalies[0].advice.starts_with("Start at the earliest"));
+}
+
+#[test]
+fn a_silent_successor_does_not_erase_what_markers_showed() {
+    let dropped_one =
+        sent_ten().mark(0, (0..10).filter(|number| *number != 4)).and(Fact::Detached { reader: 1 });
+    let go_on = |application| {
+        dropped_one
+            .clone()
+            .start(1, application)
+            .attach("x-opt-offset > '1:9:576'", 10)
+            .send(10, 19)
+            .deliver(10, 19)
+    };
+    assert_eq!(counts(go_on(1)), "1 skipped");
+    // The same application is still held to markers.
+    assert_eq!(counts(go_on(0)), "1 skipped, 10 stalled");
+}
+
+#[test]
+fn a_checkpoint_is_ahead_if_its_markers_are_long_or_often_late() {
+    let (now, later) = (Instant::now(), |at| at + Duration::from_secs(1));
+    let once = sent_ten().mark(0, 0..5).checkpoint("1:9:576", 9).read_output(now);
+    assert_eq!(counts(once.clone().mark(0, 5..10).read_output(later(now))), "exact");
+    assert_eq!(counts(once.clone().read_output(later(now)).mark(0, 5..10)), "5 ahead");
+    assert_eq!(counts(once.read_output(later(now))), "5 skipped");
+
+    let each = |is_late: bool| {
+        (0..10).fold(sent_ten(), |story, number| {
+            let (before, after) = if is_late { (None, Some(number)) } else { (Some(number), None) };
+            story.mark(0, before).checkpoint("1", number).read_output(now).mark(0, after)
+        })
+    };
+    assert_eq!([counts(each(false)), counts(each(true))], ["exact", "10 ahead"]);
+}
+
+#[test]
+fn events_of_other_senders_are_counted_and_not_judged() {
+    let story =
+        sent_ten().mark(0, 0..10).and(Fact::Stored(span(1, 10, 14))).and(Fact::Foreign(span(1, 10, 14)));
+    assert_eq!(counts(story.clone()), "5 foreign");
+    assert_eq!(counts(story.deliver(10, 12).mark(0, [12, 12]).force(10, 14)), "5 foreign");
+}
+
+#[test]
+fn stopping_first_is_advised_only_where_a_restart_is_seen_to_be_safe() {
+    let advice = |restart: &str| {
+        let running =
+            sent_ten().mark(0, 0..10).force(4, 9).send(4, 11).attach("x-opt-sequence-number > '9'", 10);
+        let story = running.deliver(10, 11).mark(0, 10..12).start(1, 0).attach(restart, 12);
+        story.by(Evidence::Processed).anomalies.remove(0).advice
+    };
+    assert!(advice("x-opt-offset > '2:11:704'").contains("stop it before"));
+    assert!(!advice("x-opt-sequence-number > '11'").contains("stop it"));
+}
+
+#[test]
+fn a_kafka_consumer_with_its_own_offsets_is_not_told_to_change_its_client() {
+    let skip = |story: Story| {
+        story
+            .force(4, 9)
+            .send(4, 11)
+            .attach("kafka offset >= 10", 10)
+            .by(Evidence::Delivered)
+            .anomalies
+            .remove(0)
+    };
+    assert!(skip(sent_ten()).advice.contains("move the offsets that it stores"));
+    assert!(skip(sent_ten().checkpoint("", 9)).advice.contains("a Kafka client that checks"));
 }

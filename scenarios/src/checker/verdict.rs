@@ -7,17 +7,33 @@ use utoipa::ToSchema;
 
 use super::Findings;
 
-/// How a drill came out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// How a drill or a profile came out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Verdict {
     /// Every step ran, and every expectation held.
+    #[default]
     Pass,
     /// An expectation did not hold.
     Fail,
     /// The run could not see what it judges.
     Inconclusive,
+}
+
+impl Verdict {
+    /// For finding the worst of several.
+    pub(crate) fn severity(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Inconclusive => 1,
+            Self::Fail => 2,
+        }
+    }
+
+    pub(crate) fn or_worse(self, other: Self) -> Self {
+        if other.severity() > self.severity() { other } else { self }
+    }
 }
 
 impl fmt::Display for Verdict {
@@ -59,7 +75,7 @@ impl Bound {
     }
 }
 
-/// Bounds on the counts. What is absent expects safety: nothing skipped, stalled or reordered, and nothing lost
+/// Bounds on the counts. What is absent expects safety: nothing skipped, stalled, reordered or ahead, and nothing lost
 /// beyond what a forced or alias failover cut.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -73,11 +89,13 @@ pub struct Expectations {
     pub phantom: Option<Bound>,
     pub reordered: Option<Bound>,
     pub stalled: Option<Bound>,
+    pub ahead: Option<Bound>,
+    pub foreign: Option<Bound>,
 }
 
 impl Expectations {
     /// In the order of `Counts::named`.
-    pub(crate) fn bounds(&self) -> [Option<Bound>; 7] {
+    pub(crate) fn bounds(&self) -> [Option<Bound>; 9] {
         [
             self.acknowledged,
             self.lost,
@@ -86,6 +104,8 @@ impl Expectations {
             self.phantom,
             self.reordered,
             self.stalled,
+            self.ahead,
+            self.foreign,
         ]
     }
 
@@ -93,7 +113,8 @@ impl Expectations {
     /// so there only upper bounds apply.
     pub(crate) fn broken_by(&self, findings: &Findings, complete: bool) -> Vec<String> {
         let mut with_safety = *self;
-        for bound in [&mut with_safety.skipped, &mut with_safety.reordered, &mut with_safety.stalled] {
+        let Self { skipped, reordered, stalled, ahead, .. } = &mut with_safety;
+        for bound in [skipped, reordered, stalled, ahead] {
             bound.get_or_insert(Bound::Exactly(0));
         }
         let mut broken = with_safety.stated_broken_by(findings, complete);

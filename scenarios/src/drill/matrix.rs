@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::reruns::require_fresh_state;
 use super::{Drill, DrillConsumer, DrillError, DrillOptions};
 use crate::checker::{Counts, Verdict};
+use crate::report::{TestCase, test_suite};
 
 const CONDITIONS: [(&str, &str); 4] = [
     ("no geo", include_str!("../../drills/matrix/no-geo.toml")),
@@ -91,6 +92,15 @@ impl Matrix {
     /// The drills that each pair goes through.
     pub fn source() -> String {
         CONDITIONS.map(|(_, text)| text).join("\n")
+    }
+
+    /// As JUnit XML with one test case.
+    pub fn to_junit(&self) -> String {
+        let (name, message) = (Self::NAME.into(), "see the table".into());
+        test_suite(
+            Self::NAME,
+            &[TestCase { name, verdict: self.verdict, message, detail: self.to_string(), seconds: 0.0 }],
+        )
     }
 
     /// Runs every pair under every condition.

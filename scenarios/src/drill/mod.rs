@@ -6,6 +6,7 @@ mod plan;
 mod report;
 mod reruns;
 mod run;
+mod traps;
 pub(crate) mod validate;
 
 use std::fmt::Display;
@@ -16,9 +17,10 @@ use hubsim_emulator::GeoSetup;
 pub use matrix::{Matrix, MatrixCell, MatrixRow};
 pub use options::{DrillConsumer, DrillOptions};
 use plan::Plan;
-pub use plan::{Condition, Step};
+pub use plan::{Condition, Moment, Step};
 pub use report::{ConsumerOutput, DrillReport, Rerun, StepRecord};
 use toml::Spanned;
+pub use traps::{Trap, TrapRecord};
 
 use crate::checker::Expectations;
 use crate::toml_file::{FileError, TomlFile, unknown};
@@ -44,6 +46,8 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "flaky-network",
     "geo-rollout",
     "tiered-failover",
+    "crash",
+    "long-promotion",
 ];
 
 /// Why a drill did not start. Whatever goes wrong after that is in its report.
@@ -69,7 +73,7 @@ pub enum DrillError {
 ///
 /// let options = DrillOptions::default().consumer("new", DrillConsumer::generation("js-6")?);
 /// let report = Drill::built_in("forced-failover")?.run(&options).await?;
-/// assert_eq!((report.passed, report.counts.skipped), (false, 20), "{report}");
+/// assert!(!report.passed && report.counts.skipped > 0, "{report}");
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
@@ -186,15 +190,16 @@ impl Drill {
         self
     }
 
+    /// Names the hazards that its steps set. A run in which one does not spring is inconclusive.
+    pub fn traps(mut self, traps: impl IntoIterator<Item = Trap>) -> Self {
+        self.plan.traps.extend(traps);
+        self
+    }
+
     /// Says what the counts must be at the end.
     pub fn expect(mut self, expectations: Expectations) -> Self {
         self.plan.expect = Some(unplaced(expectations));
         self
-    }
-
-    /// Runs it once, and judges what happened.
-    pub async fn run(&self, options: &DrillOptions) -> Result<DrillReport, DrillError> {
-        Box::pin(run::run(self, options)).await
     }
 
     fn mistake(&self, span: Range<usize>, why: impl Display) -> DrillError {

@@ -15,6 +15,8 @@ use hubsim_emulator::Admin;
 
 use super::DrillError;
 use crate::application::shell;
+use crate::checker::Evidence;
+use crate::stage::StageOptions;
 use crate::toml_file::unknown;
 
 /// What reads the hub in a drill: the bundled client, or an application.
@@ -79,14 +81,16 @@ pub struct DrillOptions {
     pub(super) variables: BTreeMap<String, String>,
     pub(super) patience: Option<Duration>,
     pub(super) bodies: Option<PathBuf>,
-    pub(super) admin: Option<Admin>,
-    pub(super) namespace: Option<String>,
+    pub(super) stage: StageOptions,
     /// A connection string.
     pub(super) store: Option<String>,
-    pub(super) advertised_host: Option<String>,
-    pub(super) tls: bool,
+    pub(super) evidence: Option<Evidence>,
+    pub(super) kept_variables: Vec<String>,
+    pub(super) reset: Option<String>,
+    /// Set for a second run, after one in which a trap did not spring.
+    pub(super) tries_harder: bool,
     pub(super) progress: Option<Listener>,
-    stop: Option<Shared<BoxFuture<'static, ()>>>,
+    pub(super) stop: Option<Shared<BoxFuture<'static, ()>>>,
 }
 
 impl DrillOptions {
@@ -114,6 +118,24 @@ impl DrillOptions {
         self
     }
 
+    /// Lets applications inherit this variable as it is, even if it holds a connection string.
+    pub fn keep_variable(mut self, name: impl Into<String>) -> Self {
+        self.kept_variables.push(name.into());
+        self
+    }
+
+    /// Judges at this level, and not at the best that the application offers.
+    pub fn evidence(mut self, level: Evidence) -> Self {
+        self.evidence = Some(level);
+        self
+    }
+
+    /// A line for the shell that empties the application's own state. It is run before each run's first step.
+    pub fn reset(mut self, line: impl Into<String>) -> Self {
+        self.reset = Some(line.into());
+        self
+    }
+
     /// How long one step may wait: by default a minute for the bundled client, and five for an application.
     pub fn patience(mut self, patience: Duration) -> Self {
         self.patience = Some(patience);
@@ -128,13 +150,13 @@ impl DrillOptions {
 
     /// Uses an emulator that is already up, in a namespace that the drill makes and then deletes.
     pub fn emulator(mut self, admin: Admin) -> Self {
-        self.admin = Some(admin);
+        self.stage.admin = Some(admin);
         self
     }
 
     /// With [`Self::emulator`], uses this namespace, made if need be, and leaves it as the drill ends.
     pub fn namespace(mut self, name: impl Into<String>) -> Self {
-        self.namespace = Some(name.into());
+        self.stage.namespace = Some(name.into());
         self
     }
 
@@ -147,13 +169,13 @@ impl DrillOptions {
     /// The host by which applications reach this machine. Unless it is a loopback one, the drill's own emulator
     /// then listens on every interface.
     pub fn advertise_host(mut self, host: impl Into<String>) -> Self {
-        self.advertised_host = Some(host.into());
+        self.stage.advertised_host = Some(host.into());
         self
     }
 
     /// Sends applications to the TLS port, with variables for the CA and for a managed identity.
     pub fn tls(mut self) -> Self {
-        self.tls = true;
+        self.stage.tls = true;
         self
     }
 

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use utoipa::{PartialSchema, ToSchema};
 
+use super::Trap;
 use crate::checker::Expectations;
 
 pub const VERSION: u32 = 1;
@@ -55,6 +56,9 @@ pub struct Plan {
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, String>)]
     pub env: BTreeMap<String, Spanned<String>>,
+    /// The hazards that the steps set. A run in which one does not spring is inconclusive.
+    #[serde(default)]
+    pub traps: Vec<Trap>,
     /// What happens, in order.
     #[schema(value_type = Vec<Step>)]
     pub steps: Vec<Spanned<Step>>,
@@ -158,16 +162,44 @@ pub enum Step {
     Release,
     /// Lets consumers catch up, then stops the emulator and starts it on the same data and ports.
     RestartEmulator,
-    /// Runs a shell command with the applications' variables. It must succeed.
+    /// Runs a shell command with the applications' variables. The drill fails unless it succeeds.
     Run(String),
     /// Fails the drill unless these counts hold now.
     Expect(Box<Expectations>),
+    /// Sends up to this many events a second to every partition, in the background, from now on. 0 ends that.
+    Load(u32),
+    /// Sends a burst, and kills a consumer at a chosen moment of its work.
+    #[non_exhaustive]
+    KillAt {
+        /// Its name.
+        consumer: String,
+        /// When.
+        moment: Moment,
+    },
+}
+
+/// When a consumer is killed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Moment {
+    /// A checkpoint is stored, and not yet answered.
+    CheckpointStored,
+    /// A checkpoint has arrived, and is not yet stored.
+    CheckpointArriving,
+    /// Events have just been delivered.
+    Delivered,
 }
 
 impl Step {
     /// Makes a [`Step::SendTo`].
     pub fn send_to(partitions: impl IntoIterator<Item = u32>, events: u32) -> Self {
         Self::SendTo { partitions: partitions.into_iter().collect(), events }
+    }
+
+    /// Makes a [`Step::KillAt`].
+    pub fn kill_at(consumer: impl Into<String>, moment: Moment) -> Self {
+        Self::KillAt { consumer: consumer.into(), moment }
     }
 
     /// Makes a [`Step::Failover`].
@@ -183,9 +215,9 @@ impl Step {
 pub enum Condition {
     /// Every partition has a reader.
     Readers,
-    /// The consumers have reached the end of every partition.
+    /// The consumers have read all that was sent before the wait began.
     Read,
-    /// That, and every partition has a checkpoint in what was last sent to it.
+    /// That, and every partition has a checkpoint in what was last sent to it, if the consumer writes any here.
     Checkpoints,
     /// The running consumers have equal shares of the partitions.
     Balance,
@@ -245,6 +277,13 @@ impl fmt::Display for Step {
             Self::RestartEmulator => f.write_str("restart the emulator"),
             Self::Run(command) => write!(f, "run `{command}`"),
             Self::Expect(_) => f.write_str("check the counts so far"),
+            Self::Load(0) => f.write_str("end the load"),
+            Self::Load(rate) => write!(f, "send {rate} a second to each partition, in the background"),
+            Self::KillAt { consumer, moment } => match moment {
+                Moment::CheckpointStored => write!(f, "kill {consumer} as a checkpoint is stored"),
+                Moment::CheckpointArriving => write!(f, "kill {consumer} as a checkpoint arrives"),
+                Moment::Delivered => write!(f, "kill {consumer} just after a delivery"),
+            },
         }
     }
 }

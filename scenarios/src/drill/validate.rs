@@ -7,12 +7,13 @@ use hubsim_emulator::{Effect, GeoSetup, Operation};
 
 use super::plan::VERSION;
 use super::run::variables;
-use super::{Condition, Drill, DrillConsumer, DrillError, DrillOptions, Step};
+use super::{Condition, Drill, DrillConsumer, DrillError, DrillOptions, Moment, Step};
 use crate::MAX_PARTITIONS;
 use crate::checker::Expectations;
 use crate::toml_file::unknown;
 
 const MAX_EVENTS: u64 = 10_000_000;
+const MAX_RATE: u32 = 1000;
 const MAX_STEPS: usize = 10_000;
 /// At once. Each is a process, or a set of connections.
 const MAX_RUNNING: usize = 128;
@@ -42,7 +43,11 @@ pub fn validate(drill: &Drill, options: &DrillOptions) -> Result<Cast, DrillErro
             drill.mistake(0..0, "a drill must send events and start a consumer, or it has nothing to judge")
         );
     }
-    if let Some(unused) = options.consumers.keys().find(|name| !rehearsal.cast.contains_key(*name)) {
+    // One set of flags serves drills with and without an old version.
+    let is_unused = |name: &&String| {
+        !rehearsal.cast.contains_key(*name) && (*name != "old" || options.consumers.len() == 1)
+    };
+    if let Some(unused) = options.consumers.keys().find(is_unused) {
         let names: Vec<&str> = rehearsal.cast.keys().map(String::as_str).collect();
         return Err(DrillError::Invalid(format!(
             "{}: {}",
@@ -87,15 +92,15 @@ fn settings(drill: &Drill, options: &DrillOptions) -> Result<(), DrillError> {
     };
     let mistakes = [
         (
-            options.advertised_host.as_ref().is_some_and(|host| !is_host(host)),
+            options.stage.advertised_host.as_ref().is_some_and(|host| !is_host(host)),
             "the host to advertise is a name or an IPv4 address, with no port",
         ),
         (
-            options.namespace.is_some() && options.admin.is_none(),
+            options.stage.namespace.is_some() && options.stage.admin.is_none(),
             "a namespace can be chosen only on an emulator that is already up",
         ),
         (
-            options.tls && options.admin.is_some(),
+            options.stage.tls && options.stage.admin.is_some(),
             "TLS variables can be set only for the drill's own emulator",
         ),
         (
@@ -154,7 +159,18 @@ impl Rehearsal {
     fn step(&mut self, step: &Step, partitions: u32, options: &DrillOptions) -> Result<(), String> {
         match step {
             Step::Start(name) => self.start(name),
-            Step::Stop(name) | Step::Kill(name) => {
+            Step::Load(rate) => {
+                self.events += u64::from(*rate);
+                require(
+                    *rate <= MAX_RATE,
+                    format!("a load is at most {MAX_RATE} events a second to each partition"),
+                )
+            }
+            Step::KillAt { moment, .. } if *moment != Moment::Delivered && options.store.is_some() => {
+                Err("a kill cannot be timed by a store that is not the emulator's; leave out --store".into())
+            }
+            Step::KillAt { .. } if self.holding => Err("consumers are held; release them first".into()),
+            Step::Stop(name) | Step::Kill(name) | Step::KillAt { consumer: name, .. } => {
                 let running: Vec<&str> = self.running.iter().map(String::as_str).collect();
                 let mistake = format!("`{name}` is not running here; these are: [{}]", running.join(", "));
                 require(self.running.remove(name), mistake)
@@ -205,13 +221,13 @@ impl Rehearsal {
                     "a restart forgets faults and holds; end them first",
                 )?;
                 require(
-                    options.admin.is_none(),
+                    options.stage.admin.is_none(),
                     "a drill can restart only an emulator of its own; leave out --admin, and unset HUBSIM_ADMIN",
                 )
             }
             Step::AddAccount(name) => {
                 require(
-                    options.admin.is_none(),
+                    options.stage.admin.is_none(),
                     "all namespaces share the storage accounts, so a drill adds them only to an emulator of its own",
                 )?;
                 require(

@@ -64,14 +64,6 @@ impl Numbers {
         new
     }
 
-    /// Returns whether the number was there.
-    pub fn remove(&mut self, number: u64) -> bool {
-        let bit = 1 << (number % 64);
-        self.0
-            .get_mut((number / 64) as usize)
-            .is_some_and(|word| std::mem::replace(word, *word & !bit) & bit != 0)
-    }
-
     pub fn add_all(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len()), 0);
         self.0.iter_mut().zip(&other.0).for_each(|(ours, theirs)| *ours |= theirs);

@@ -161,7 +161,12 @@ impl Profile {
             let place = if label.is_empty() { String::new() } else { format!("with {label}: ") };
             cells.push(Cell { spec: spec.map_err(|why| self.file.error(format!("{place}{why}")))?, label });
         }
-        Ok(ProfilePlan { name: self.name.clone(), target, cells })
+        let set = self.settings.iter().map(|(key, value)| {
+            let value = value.as_str().map_or_else(|| serde_json::json!(value).to_string(), String::from);
+            let pair = (key.replace('.', "_"), value);
+            Secrets::among([&pair], &[]).hide(&format!("{key}={}", pair.1))
+        });
+        Ok(ProfilePlan { name: self.name.clone(), set: set.collect(), target, cells })
     }
 
     fn with(&self, swept: &[(String, Value)]) -> Result<Spec, String> {
@@ -197,6 +202,8 @@ pub(super) struct Cell {
 /// The runs that a profile comes to, each of them checked.
 pub struct ProfilePlan {
     pub(super) name: String,
+    /// What the command line changed, as `KEY=VALUE`.
+    pub(super) set: Vec<String>,
     pub(super) target: Target,
     pub(super) cells: Vec<Cell>,
 }

@@ -28,6 +28,8 @@ pub(super) struct Spec {
     pub hubs: BTreeMap<String, Hub>,
     pub producers: BTreeMap<String, Producer>,
     pub processors: BTreeMap<String, Processor>,
+    /// Variables that commands inherit as they are, even if they hold connection strings.
+    pub keep_env: Vec<String>,
     pub deadline: Option<Deadline>,
     pub thresholds: Thresholds,
     pub sweep: Vec<toml::Table>,
@@ -50,6 +52,7 @@ impl Default for Spec {
             hubs: BTreeMap::new(),
             producers: BTreeMap::new(),
             processors: BTreeMap::new(),
+            keep_env: Vec::new(),
             deadline: None,
             thresholds: Thresholds::default(),
             sweep: Vec::new(),
@@ -235,6 +238,7 @@ pub(super) const COMMAND_VARIABLES: &[&str] = &[
     "BLOB_CONTAINER",
     "KAFKA_BOOTSTRAP_SERVERS",
     "HUBSIM_ADMIN",
+    "HUBSIM_SCRATCH",
     "HUBSIM_BATCH",
     "HUBSIM_PREFETCH",
 ];
@@ -273,9 +277,8 @@ pub(super) struct Deadline {
     pub within: Duration,
     /// The run's own backlog, if absent.
     pub backlog: Option<u64>,
-    /// Whether a run fails unless it would be met.
-    #[serde(default)]
-    pub required: bool,
+    /// With false, it only asks, and a run that would miss it still passes.
+    pub required: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]

@@ -1,42 +1,43 @@
-//! The exact counts of every built-in drill for every generation, failures included.
+//! What every built-in drill finds in every generation, failures included.
+//!
+//! Sends go on in the background, so counts differ from run to run, and the kinds of anomaly do not.
 
 use futures_util::future::join_all;
 use hubsim_scenarios::unstable::Matrix;
-use hubsim_scenarios::{Counts, Drill, DrillConsumer, DrillOptions, DrillReport};
+use hubsim_scenarios::{Drill, DrillConsumer, DrillOptions, DrillReport, Trap, Verdict};
 
-use crate::support::{as_generation, outcome};
+use crate::support::{as_generation, failures};
 
-const EXACT: &str = "pass: exact";
+const SAFE: &str = "pass";
 
 async fn run(name: &str, options: DrillOptions) -> DrillReport {
     Drill::built_in(name).unwrap().run(&options).await.unwrap()
 }
 
-async fn holds(name: &str, acknowledged: u64, expected: [&str; 4]) {
+async fn holds(name: &str, loses: bool, expected: [&str; 4]) {
     let generations = ["legacy", "segment", "global-offset", "resilient"];
-    let reports = join_all(generations.map(|generation| run(name, as_generation(generation)))).await;
-    for ((generation, report), expected) in generations.iter().zip(reports).zip(expected) {
-        assert_eq!(
-            (outcome(&report).as_str(), report.counts.acknowledged),
-            (expected, acknowledged),
+    // A promotion of five minutes is one of a second here.
+    let options = |generation| match name {
+        "long-promotion" => as_generation(generation).policy("switch-time", "1s"),
+        _ => as_generation(generation),
+    };
+    let reports = join_all(generations.map(|generation| run(name, options(generation)))).await;
+    for (report, expected) in reports.iter().zip(expected) {
+        assert_eq!((failures(report).as_str(), report.counts.lost > 0), (expected, loses), "{report}");
+        assert!(
+            !report.traps.is_empty() && report.traps.iter().all(|trap| trap.sprang || !report.passed),
             "{report}"
         );
-        // The journal alone gives the same counts, but for events that a library is sent and keeps to itself:
-        // `resilient` reads its last event again, and a dropped link takes what was on its way.
-        let mut from_journal: Counts = report.delivered.unwrap();
-        if *generation == "resilient" || name == "flaky-network" {
-            assert!(from_journal.repeated >= report.counts.repeated);
-            from_journal.repeated = report.counts.repeated;
-        }
-        assert_eq!(from_journal, report.counts, "{report}");
+        // These consumers handle all that they are sent, so the journal alone shows the same skips.
+        assert_eq!(report.delivered.unwrap().skipped, report.counts.skipped, "{report}");
     }
 }
 
 macro_rules! drills {
-    ($($test:ident: $acknowledged:literal, $expected:expr;)+) => {
-        $(#[tokio::test]
+    ($($test:ident: $loses:literal, $expected:expr;)+) => {
+        $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         async fn $test() {
-            holds(&stringify!($test).replace('_', "-"), $acknowledged, $expected).await;
+            holds(&stringify!($test).replace('_', "-"), $loses, $expected).await;
         })+
 
         #[test]
@@ -47,59 +48,98 @@ macro_rules! drills {
     };
 }
 
-const CUT_TWICE: &str = "pass: 40 lost, 40 phantom";
-const CUT_ONCE: &str = "pass: 20 lost, 20 phantom";
-const PAST_THE_ALIAS: &str = "fail: 50 lost, 40 skipped, 40 phantom";
+const SKIPS: &str = "fail: skipped";
 
 drills! {
-    planned_failover: 70, ["pass: 40 repeated", EXACT, EXACT, EXACT];
-    forced_failover: 140, ["pass: 40 lost, 70 repeated, 40 phantom", CUT_TWICE, CUT_TWICE, CUT_TWICE];
-    sync_failover: 70, ["pass: 40 repeated", EXACT, EXACT, EXACT];
-    failback: 120, ["fail: 20 lost, 40 repeated, 20 phantom, 30 stalled", CUT_ONCE, CUT_ONCE, CUT_ONCE];
-    lag_throttle: 90, ["pass: 60 repeated", EXACT, EXACT, EXACT];
-    enable_geo: 70, [EXACT; 4];
-    alias_failover: 110, [PAST_THE_ALIAS, PAST_THE_ALIAS, PAST_THE_ALIAS, "pass: 50 lost, 40 phantom"];
-    hub_recreated: 100, ["fail: 40 skipped", "fail: 40 skipped", "fail: 40 skipped", EXACT];
-    upgrade: 70, [EXACT; 4];
-    rollback: 70, [EXACT; 4];
-    mixed_fleet: 180, [EXACT; 4];
-    rebalance: 140, [EXACT; 4];
-    store_outage: 90, [EXACT; 4];
-    flaky_network: 90, [EXACT; 4];
-    geo_rollout: 125, ["pass: 95 repeated", EXACT, "pass: 25 repeated", EXACT];
-    tiered_failover: 1300, ["pass: 80 lost"; 4];
+    planned_failover: false, [SAFE; 4];
+    forced_failover: true, [SKIPS, SAFE, SAFE, SAFE];
+    sync_failover: false, [SAFE; 4];
+    failback: true, [SKIPS, SAFE, SAFE, SAFE];
+    lag_throttle: false, [SAFE; 4];
+    enable_geo: false, [SAFE; 4];
+    alias_failover: true, [SKIPS, SKIPS, SKIPS, SAFE];
+    hub_recreated: false, [SKIPS, SKIPS, SKIPS, SAFE];
+    upgrade: false, [SAFE; 4];
+    rollback: false, [SAFE; 4];
+    mixed_fleet: false, [SAFE; 4];
+    rebalance: false, [SAFE; 4];
+    store_outage: false, [SAFE; 4];
+    flaky_network: false, [SAFE; 4];
+    geo_rollout: false, [SAFE; 4];
+    tiered_failover: true, [SAFE; 4];
+    crash: false, [SAFE; 4];
+    long_promotion: false, [SAFE; 4];
 }
 
 #[tokio::test]
 async fn reconnecting_by_sequence_number_skips_and_the_report_says_why() {
     let report = run("forced-failover", as_generation("js-6")).await;
-    assert_eq!(outcome(&report), "fail: 40 lost, 20 skipped, 40 phantom");
-    assert!(report.anomalies[0].cause.contains("`x-opt-sequence-number > '29'`"), "{report}");
+    let first_cut = report.anomalies.iter().filter(|it| it.kind.to_string() == "lost" && it.segment == 1);
+    assert_eq!(report.counts.skipped, first_cut.map(|it| it.events).sum::<u64>(), "{report}");
+    let skip = &report.anomalies[0];
+    assert!(skip.cause.contains(&format!("`x-opt-sequence-number > '{}'`", skip.last)), "{report}");
+    assert!(skip.advice.contains("stop it before a forced failover"), "{report}");
     assert!(report.assumptions.contains(&"bare-sequence=latest".into()), "{report}");
-    assert!(report.lag.iter().any(|sample| (sample.lag, sample.backlog, sample.misleading) == (-6, 4, true)));
-    assert!(report.to_html().contains("10 skipped</text>") && report.to_junit().contains("<failure "));
+    assert!(
+        report.lag.iter().any(|sample| sample.lag < 0 && sample.backlog >= 4 && sample.misleading),
+        "{report}"
+    );
+    assert!(report.to_html().contains(" skipped</text>") && report.to_junit().contains("<failure "));
+}
+
+#[tokio::test]
+async fn numeric_offsets_fail_under_one_reading_and_the_report_says_which() {
+    let report = run("forced-failover", as_generation("python-5.14")).await;
+    let verdicts = Vec::from_iter(report.reruns.iter().map(|rerun| (rerun.change.as_str(), rerun.verdict)));
+    let first = "offset-stride=0, sequence-numbers=reuse";
+    assert_eq!(
+        verdicts[..2],
+        [(first, Verdict::Fail), ("offset-stride=4294967296", Verdict::Pass)],
+        "{report}"
+    );
+    assert!(report.reasons[0].starts_with(&format!("under {first}: ")), "{report}");
+
+    let pinned = as_generation("python-5.14")
+        .policy("offset-stride", "4294967296")
+        .policy("sequence-numbers", "reuse");
+    let report = run("forced-failover", pinned).await;
+    assert!(report.passed && report.counts.repeated > 0 && report.reruns.is_empty(), "{report}");
+}
+
+#[tokio::test]
+async fn a_run_that_touches_no_doubtful_policy_is_made_once() {
+    assert!(run("planned-failover", DrillOptions::default()).await.reruns.is_empty());
+}
+
+#[tokio::test]
+async fn a_kill_as_a_checkpoint_arrives_forces_a_replay() {
+    let report = run("crash", DrillOptions::default()).await;
+    let sprang = |trap| report.traps.iter().find(|record| record.trap == trap).unwrap().steps.len();
+    let kills =
+        [Trap::KillAtArrivingCheckpoint, Trap::KillAtStoredCheckpoint, Trap::KillAtDelivery].map(sprang);
+    assert!(kills == [2; 3] && report.counts.repeated > 0, "{report}");
 }
 
 #[tokio::test]
 async fn an_idle_partitions_old_checkpoint_stalls_a_library_with_no_fallback() {
     let report = run("geo-rollout", as_generation("python-5.15")).await;
-    assert_eq!((outcome(&report).as_str(), report.anomalies[0].partition), ("fail: 10 stalled", 2));
+    assert_eq!((failures(&report).as_str(), report.anomalies[0].partition), ("fail: stalled", 2));
 }
 
 #[tokio::test]
 async fn a_library_that_parses_offsets_cannot_follow_a_geo_aware_one() {
     for (name, old, expected) in [
-        ("rollback", "legacy", "fail: 10 stalled"),
-        ("rollback", "js-5.12", "pass: 58 repeated"),
-        ("mixed-fleet", "legacy", "fail: 20 stalled"),
+        ("rollback", "legacy", "fail: stalled"),
+        ("rollback", "js-5.12", SAFE),
+        ("mixed-fleet", "legacy", "fail: stalled"),
     ] {
         let report =
             run(name, DrillOptions::default().consumer("old", DrillConsumer::generation(old).unwrap())).await;
-        assert_eq!(outcome(&report), expected, "{report}");
+        assert_eq!(failures(&report), expected, "{report}");
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_manual_has_the_current_matrix() {
     let matrix = Matrix::run(&DrillOptions::default()).await.unwrap();
     let manual =

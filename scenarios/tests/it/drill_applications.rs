@@ -111,8 +111,9 @@ async fn seeds_and_policies_that_an_interruption_leaves_unrun_do_not_pass() {
     let drill = Drill::built_in("forced-failover").unwrap();
     let seeds = drill.run_seeds(&interrupted_at_the_first_rerun(), 5).await.unwrap();
     let policies = drill.run_under_all_policies(&interrupted_at_the_first_rerun()).await.unwrap();
-    for report in [seeds, policies] {
-        assert!(report.verdict == Verdict::Inconclusive && report.reruns.len() == 1, "{report}");
+    let readings = drill.run(&interrupted_at_the_first_rerun()).await.unwrap();
+    for (report, runs) in [(seeds, 1), (policies, 2), (readings, 2)] {
+        assert!(report.verdict == Verdict::Inconclusive && report.reruns.len() == runs, "{report}");
     }
 }
 

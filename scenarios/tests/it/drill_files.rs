@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use hubsim_client::{ClientOptions, Consumer, EventPosition};
 use hubsim_emulator::Emulator;
 use hubsim_emulator::{GeoSetup, Promotion};
 use hubsim_scenarios::{
-    Bound, Condition, Drill, DrillConsumer, DrillError, DrillOptions, Expectations, Step, Verdict,
+    Bound, Condition, Drill, DrillConsumer, DrillError, DrillOptions, Evidence, Expectations, Step, Verdict,
 };
 
-use crate::support::{as_generation, outcome, run};
+use crate::support::{as_generation, failures, outcome, run};
 
 async fn mistake(text: &str) -> String {
     let options = DrillOptions::default().on_progress(|line| panic!("a step began: {line}"));
@@ -139,10 +140,64 @@ async fn all_policies_shows_which_guess_a_verdict_rests_on() {
 }
 
 #[tokio::test]
+async fn all_policies_fails_on_a_run_that_a_sound_consumer_passes() {
+    let (drill, options) = (Drill::built_in("forced-failover").unwrap(), as_generation("global-offset"));
+    assert!(drill.run(&options).await.unwrap().passed);
+    let report = drill.run_under_all_policies(&options).await.unwrap();
+    assert!(report.verdict == Verdict::Fail && report.reasons[0].starts_with("under lost-tail="), "{report}");
+}
+
+#[tokio::test]
+async fn all_policies_excuses_a_run_that_no_consumer_could_pass() {
+    let report =
+        Drill::built_in("rollback").unwrap().run_under_all_policies(&DrillOptions::default()).await.unwrap();
+    let shut_out = report.reruns.iter().find(|rerun| rerun.change == "old-links=reject").unwrap();
+    assert!(report.passed && shut_out.verdict != Verdict::Pass && !shut_out.counts_against, "{report}");
+}
+
+#[tokio::test]
+async fn a_trap_that_does_not_spring_is_no_pass() {
+    let text = r#"
+        geo = { regions = ["east", "west"] }
+        traps = ["cut-while-running"]
+        steps = [{ start = "new" }, { send = 1 }, { failover = { to = "west", forced = true } }]"#;
+    let report = run(text, &DrillOptions::default()).await;
+    assert!(
+        report.verdict == Verdict::Inconclusive && report.reasons[0].contains("did not spring"),
+        "{report}"
+    );
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn dotnets_trial_read_is_no_delivery() {
+    let emulator = Emulator::builder().start().await.unwrap();
+    let namespace = emulator.admin().create_namespace("mine").await.unwrap();
+    let (go, told) = (tempfile::tempdir().unwrap(), std::sync::Arc::new(tokio::sync::Notify::new()));
+    let (flag, heard) = (go.path().join("read"), told.clone());
+    let options = DrillOptions::default().emulator(emulator.admin().clone()).namespace("mine");
+    let options = options.evidence(Evidence::Delivered).variable("FLAG", flag.to_str().unwrap());
+    let options =
+        options.on_progress(move |line| line.contains("run `").then(|| heard.notify_one()).unwrap_or(()));
+    let text = r#"steps = [
+        { start = "legacy" }, { send = 5 }, { wait = "checkpoints" }, { stop = "legacy" },
+        { run = "until [ -e $FLAG ]; do sleep 0.1; done" }, { start = "legacy" }]"#;
+    let trial = async {
+        told.notified().await;
+        let client = ClientOptions::new(&namespace.connection_string, "drill").unwrap().identifier("SV-1234");
+        let consumer = Consumer::open(client, "$Default").await.unwrap();
+        consumer.read("0", EventPosition::earliest()).await.unwrap().next().await.unwrap().unwrap();
+        std::fs::write(&flag, "").unwrap();
+    };
+    let (report, ()) = tokio::join!(run(text, &options), trial);
+    assert_eq!(outcome(&report), "pass: exact", "{report}");
+}
+
+#[tokio::test]
 async fn readers_that_see_only_what_is_replicated_have_no_phantoms() {
     let options = as_generation("js-6").policy("visibility", "replicated-only");
     let report = Drill::built_in("forced-failover").unwrap().run(&options).await.unwrap();
-    assert_eq!(outcome(&report), "pass: 40 lost", "{report}");
+    assert!(report.passed && report.counts.lost >= 40 && report.counts.phantom == 0, "{report}");
 }
 
 #[tokio::test]
@@ -165,7 +220,7 @@ async fn another_store_is_watched_and_never_used_twice() {
     let store = Emulator::builder().start().await.unwrap();
     let options = DrillOptions::default().store(&store.endpoints().blob_connection_string);
     let drill = Drill::built_in("upgrade").unwrap();
-    assert_eq!(outcome(&drill.run(&options).await.unwrap()), "pass: exact");
+    assert_eq!(failures(&drill.run(&options).await.unwrap()), "pass");
     assert!(drill.run(&options).await.unwrap_err().to_string().contains("drill with another container"));
 }
 

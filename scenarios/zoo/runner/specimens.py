@@ -63,7 +63,7 @@ for every, what in {"25": "25 events", "100": "100 events", "2s": "2 s"}.items()
     add("python", f"events every-{every}", f"checkpoints every {what}", passes("forced-failover"))
     add("js", f"events every-{every}", f"checkpoints every {what}", passes("rebalance"))
 add("python", "events never-checkpoints", "reads from the earliest event at every start",
-    passes("upgrade", replace(PASS, counts=("repeated",))))
+    {"upgrade": Expected("inconclusive", zero=("skipped",), words="wrote no checkpoint")})
 add("js", "events unawaited-checkpoint", "does not wait for the checkpoint after its work",
     passes("rebalance"))
 add(BOTH, "events default-timers", "keeps the SDK's default timers", passes("planned-failover"))

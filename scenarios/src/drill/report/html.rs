@@ -3,19 +3,9 @@
 use super::DrillReport;
 use crate::checker::Verdict;
 use crate::drill::Matrix;
-use crate::markup::escape;
+use crate::report::{escape, page};
 
-fn page(title: &str, verdict: Verdict, body: &str) -> String {
-    let title = escape(title);
-    format!(
-        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\
-         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
-         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\
-         <title>{title}: {verdict}</title><style>{}</style>\n\
-         <h1>{title} <span class=\"verdict {verdict}\">{verdict}</span></h1>\n{body}</html>\n",
-        include_str!("page.css")
-    )
-}
+const STYLE: &str = include_str!("page.css");
 
 /// Text, with what is between backticks as code.
 fn prose(text: &str) -> String {
@@ -43,26 +33,35 @@ impl DrillReport {
     /// As a page with a timeline of each partition.
     pub fn to_html(&self) -> String {
         let parts = [self.summary(), self.drawings(), self.findings(), self.record()];
-        page(&self.drill, self.verdict, &parts.concat())
+        page(
+            &self.drill,
+            self.verdict,
+            &format!(" <small>{}</small>", prose(&self.level())),
+            STYLE,
+            &parts.concat(),
+        )
     }
 
     fn summary(&self) -> String {
-        let reasons: String = self.grounds().map(|reason| format!("<li>{}</li>", prose(reason))).collect();
-        let tiles = self.counts.named().map(|(word, count)| {
-            let is_bad = count > 0 && matches!(word, "skipped" | "stalled" | "reordered");
+        let reasons: String = self
+            .grounds()
+            .chain(self.notes.iter().map(String::as_str))
+            .map(|reason| format!("<li>{}</li>", prose(reason)))
+            .collect();
+        let tiles = self.counts.shown().into_iter().map(|(word, count)| {
+            let is_bad = count > 0 && matches!(word, "skipped" | "stalled" | "reordered" | "ahead");
             format!("<div{}><b>{count}</b>{word}</div>", if is_bad { " class=\"bad\"" } else { "" })
         });
         let assumptions =
             if self.assumptions.is_empty() { "nothing".into() } else { self.assumptions.join("; ") };
         format!(
             "<p>{}<br><span class=\"quiet\">{} · seed {} · {:.1} s</span></p><ul>{reasons}</ul>\
-             <div class=\"counts\">{}</div><p><b>Evidence:</b> {}<br><b>Assumes:</b> {}</p>\n",
+             <div class=\"counts\">{}</div><p><b>Assumes:</b> {}</p>\n",
             prose(&self.about),
             escape(&self.cast()),
             self.seed,
             self.seconds,
-            tiles.concat(),
-            prose(self.evidence_note()),
+            tiles.collect::<String>(),
             escape(&assumptions)
         )
     }
@@ -103,9 +102,17 @@ impl DrillReport {
             let verdict = bad(rerun.verdict.to_string(), rerun.verdict != Verdict::Pass);
             vec![escape(&rerun.change), verdict, rerun.counts.to_string(), prose(&rerun.reasons.join("; "))]
         });
+        let traps = self.traps.iter().map(|record| {
+            vec![
+                record.trap.to_string(),
+                bad(record.outcome(), record.applies && !record.sprang),
+                prose(&record.evidence),
+            ]
+        });
         let about_lag =
             "An autoscaler such as KEDA takes the checkpoint's sequence number from the partition's last.";
         section("Anomalies", "", &["What", "Where", "Why, and what to do"], anomalies)
+            + &section("Traps", "", &["Trap", "Sprang in", "What shows it"], traps)
             + &section(
                 "Lag",
                 about_lag,
@@ -139,6 +146,12 @@ impl Matrix {
         let cell = |text: &String| bad(escape(&text.replace("**", "")), text.starts_with("**"));
         let rows = table[1..].iter().map(|row| row.iter().map(cell).collect());
         let lead = "Numbers in brackets mark five common cases, which docs/drill-results.md lists.";
-        page(Self::NAME, self.verdict, &section("Resuming from a checkpoint", lead, &heading, rows))
+        page(
+            Self::NAME,
+            self.verdict,
+            "",
+            STYLE,
+            &section("Resuming from a checkpoint", lead, &heading, rows),
+        )
     }
 }

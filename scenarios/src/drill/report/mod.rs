@@ -1,7 +1,6 @@
 //! A drill's result, and the forms that it is shown in.
 
 mod html;
-mod junit;
 mod text;
 
 use std::collections::BTreeMap;
@@ -9,11 +8,12 @@ use std::collections::BTreeMap;
 use hubsim_emulator::unstable::{Severity, Timeline};
 use serde::Serialize;
 
-use crate::checker::{Anomaly, AnomalyKind, Counts, Events, Evidence, Fact, LagSample, Track, Verdict};
+use super::TrapRecord;
+use crate::checker::{Anomaly, AnomalyKind, Counts, Evidence, LagSample, Verdict};
+use crate::history::{Events, History, Track};
+use crate::report::{TestCase, test_suite};
 
 pub const VERSION: u32 = 1;
-/// More would not be told apart on a timeline.
-const CHECKPOINTS_DRAWN: usize = 40;
 
 /// What happened in a drill. It is displayed as a short summary.
 #[derive(Clone, Debug, Serialize)]
@@ -35,11 +35,19 @@ pub struct DrillReport {
     pub reasons: Vec<String>,
     /// What the counts rest on.
     pub evidence: Evidence,
+    /// False if an application's command returned at once, so that no marker of its could be read.
+    pub output_seen: bool,
     /// How many events met each fate.
     #[serde(flatten)]
     pub counts: Counts,
-    /// With `processed` evidence, the counts that the journal alone gives.
+    /// How often an application ended by itself.
+    pub crashes: u64,
+    /// Where markers were printed, the counts that the journal alone gives.
     pub delivered: Option<Counts>,
+    /// The hazards that the drill set, and what shows that each sprang.
+    pub traps: Vec<TrapRecord>,
+    /// Whatever else a reader should know of the run.
+    pub notes: Vec<String>,
     /// The undocumented choices that the run touched, as `policy=value`, and any liberty that the drill took.
     pub assumptions: Vec<String>,
     /// The first hundred of each kind, the worst kind first.
@@ -52,12 +60,15 @@ pub struct DrillReport {
     pub steps: Vec<StepRecord>,
     /// What the consumers printed.
     pub output: Vec<ConsumerOutput>,
-    /// The runs under other seeds or policies.
+    /// The runs under each reading of Azure, seed or policy, if there were several.
     pub reruns: Vec<Rerun>,
     /// How long the run took.
     pub seconds: f64,
     #[serde(skip)]
     pub(super) timelines: Vec<(String, Timeline)>,
+    /// Whether waiting longer for a checkpoint could spring a trap that did not.
+    #[serde(skip)]
+    pub(super) may_try_harder: bool,
 }
 
 /// One step of a run.
@@ -95,9 +106,21 @@ pub struct Rerun {
     pub counts: Counts,
     /// Why it did not pass.
     pub reasons: Vec<String>,
+    /// False for a run that no consumer could pass, which has no part in the verdict.
+    pub counts_against: bool,
 }
 
 impl DrillReport {
+    /// As JUnit XML with one test case.
+    pub fn to_junit(&self) -> String {
+        test_suite(&self.drill, &[self.test_case()])
+    }
+
+    pub(super) fn test_case(&self) -> TestCase {
+        let (name, message) = (self.drill.clone(), self.reasons.join("; "));
+        TestCase { name, verdict: self.verdict, message, detail: self.to_string(), seconds: self.seconds }
+    }
+
     fn cast(&self) -> String {
         let cast = self.consumers.iter().rev().map(|(name, label)| format!("{name} = {label}"));
         cast.collect::<Vec<_>>().join(", ")
@@ -112,13 +135,28 @@ impl DrillReport {
             .chain((self.passed && self.counts.lost > 0).then_some(allowed))
     }
 
-    fn evidence_note(&self) -> &'static str {
-        match self.evidence {
-            Evidence::Processed => "processed, by the consumer's own record",
-            Evidence::Delivered => {
-                "delivered, by the journal. The library may not have passed on all that it was sent, so the counts \
-                 are bounds. Print `HUBSIM processed PARTITION OFFSET` for exact ones."
+    /// For the first line.
+    fn level(&self) -> String {
+        let caveat = match (self.evidence, self.output_seen) {
+            (Evidence::Delivered, false) => {
+                ". The application's output was not seen, so its handler was not observed; keep its command attached"
             }
+            (Evidence::Delivered, true) if self.passed => {
+                ". The handler was not observed; to observe it, print `HUBSIM processed PARTITION OFFSET`"
+            }
+            _ => "",
+        };
+        format!("evidence: {}{caveat}", self.evidence)
+    }
+}
+
+impl TrapRecord {
+    fn outcome(&self) -> String {
+        let steps = Vec::from_iter(self.steps.iter().map(usize::to_string));
+        match (self.sprang, self.applies) {
+            (true, _) => format!("step{} {}", if steps.len() == 1 { "" } else { "s" }, steps.join(", ")),
+            (false, true) => "did not spring".into(),
+            (false, false) => "does not apply".into(),
         }
     }
 }
@@ -133,27 +171,11 @@ impl Anomaly {
 
 /// A title and a drawing for each partition in each life of the hub.
 pub fn timelines(
-    history: &[Fact],
+    history: &History,
     regions: &BTreeMap<(u32, u64), String>,
     anomalies: &[Anomaly],
 ) -> Vec<(String, Timeline)> {
-    let (mut stored, mut cut) = (Events::default(), Events::default());
-    let mut checkpoints = BTreeMap::<Track, BTreeMap<(u64, u64), String>>::new();
-    for fact in history {
-        match fact {
-            Fact::Stored(span) => stored.insert(*span),
-            Fact::Cut(span, _) => cut.insert(*span),
-            Fact::Checkpoint(checkpoint) => {
-                let Some(sequence) = checkpoint.sequence else { continue };
-                let text = format!(
-                    "checkpoint at {sequence}, offset {}",
-                    checkpoint.offset.as_deref().unwrap_or("none")
-                );
-                checkpoints.entry(checkpoint.track).or_default().insert((checkpoint.segment, sequence), text);
-            }
-            _ => {}
-        }
-    }
+    let (stored, cut) = (&history.stored, Events::from_iter(history.cuts.iter().map(|(span, _)| *span)));
     let kept = stored.minus(&cut);
     let mut tracks: Vec<Track> = stored.spans().map(|span| span.track).collect();
     tracks.dedup();
@@ -173,21 +195,23 @@ pub fn timelines(
         {
             timeline.region(segment, region);
         }
-        if let Some(written) = checkpoints.get(&track) {
-            for ((segment, sequence), text) in
-                written.iter().rev().step_by(written.len().div_ceil(CHECKPOINTS_DRAWN))
-            {
-                timeline.checkpoint(*segment, *sequence, text);
-            }
+        for checkpoint in history.tracks.get(&track).into_iter().flat_map(|track| &track.checkpoints) {
+            let Some(sequence) = checkpoint.sequence else { continue };
+            let offset = checkpoint.offset.as_deref().unwrap_or("none");
+            timeline.checkpoint(
+                checkpoint.segment,
+                sequence,
+                format!("checkpoint at {sequence}, offset {offset}"),
+            );
         }
         for anomaly in anomalies
             .iter()
             .filter(|anomaly| (anomaly.life, anomaly.partition) == (track.life, track.partition))
         {
             let severity = match anomaly.kind {
-                AnomalyKind::Skipped | AnomalyKind::Stalled | AnomalyKind::Reordered => Severity::Error,
-                AnomalyKind::Lost | AnomalyKind::Repeated => Severity::Warning,
+                kind if kind.is_unsafe() => Severity::Error,
                 AnomalyKind::Phantom => Severity::Note,
+                _ => Severity::Warning,
             };
             timeline.mark(
                 anomaly.segment,

@@ -4,51 +4,80 @@ use std::time::Duration;
 
 use super::waits::on_partitions;
 use super::{Halt, Run};
-use crate::checker::{AnomalyKind, Evidence, Verdict, check};
-use crate::drill::DrillReport;
+use crate::checker::{AnomalyKind, Asked, Evidence, Findings, Verdict, check, quoted};
 use crate::drill::report::{VERSION, timelines};
+use crate::drill::{DrillReport, Trap, TrapRecord};
+use crate::history::Opening;
 
 impl Run<'_> {
     pub(super) fn judge(mut self, halt: Option<Halt>, took: Duration) -> DrillReport {
-        let (history, evidence) = (&self.observer.history, self.consumers.evidence());
-        let mut findings = check(history, evidence);
-        let mut delivered =
-            (evidence == Evidence::Processed).then(|| check(history, Evidence::Delivered).counts);
+        let history = self.history();
+        let evidence = self.options.evidence.unwrap_or_else(|| history.evidence());
+        let mut findings = check(history, self.options.evidence.unwrap_or(Evidence::Processed));
+        let mut delivered = history.any_has_markers().then(|| check(history, Evidence::Delivered).counts);
         // Events are stalled only if the consumer had its chance to read them.
-        if matches!(halt, Some(Halt::Broke(_) | Halt::Blind(_))) {
+        if matches!(halt, Some(Halt::Broke(_) | Halt::Blind(_)))
+            || matches!(halt, Some(Halt::Failed(_))) && self.crashes.count == 0
+        {
             delivered.iter_mut().chain([&mut findings.counts]).for_each(|counts| counts.stalled = 0);
             findings.anomalies.retain(|anomaly| anomaly.kind != AnomalyKind::Stalled);
         }
-
-        let mut is_blind = matches!(halt, Some(Halt::Blind(_)));
-        if let Some(line) = &self.consumers.unreadable_line {
-            is_blind = true;
-            self.doubts.push(format!(
-                "`{line}` names no event that the group was sent; print the partition and the offset"
-            ));
-        } else if !findings.unobserved.is_empty() {
-            let refusal =
-                self.observer.progress.partitions.iter().find_map(|partition| partition.trouble.as_ref());
-            let why = refusal.map_or(String::new(), |trouble| format!(": {}", trouble.reason));
-            self.doubts.push(format!("no reader ever attached {}{why}", on_partitions(&findings.unobserved)));
-        }
-        if !is_blind {
+        let is_unheard =
+            self.consumers.unheard.iter().any(|application| !self.history().has_markers(*application))
+                || !self.consumers.unheard.is_empty() && self.consumers.last_marker_at.is_none();
+        let is_blind = self.doubt_the_record(&findings, is_unheard) || matches!(halt, Some(Halt::Blind(_)));
+        if is_blind {
+            // Whatever an unheard instance read is not held against the application.
+            findings.anomalies.retain(|anomaly| !anomaly.kind.is_unsafe());
+            (
+                findings.counts.skipped,
+                findings.counts.stalled,
+                findings.counts.reordered,
+                findings.counts.ahead,
+            ) = (0, 0, 0, 0);
+        } else {
             let expected =
                 self.drill.plan.expect.as_ref().map(|expected| *expected.get_ref()).unwrap_or_default();
             self.failures.extend(expected.broken_by(&findings, halt.is_none() && self.doubts.is_empty()));
-        }
-        let ending = halt.map(|(Halt::GaveUp(why) | Halt::Broke(why) | Halt::Blind(why))| {
-            match self.steps.iter().position(|step| !step.done) {
-                Some(index) => format!("step {} ({}): {why}", index + 1, self.steps[index].step),
-                None => why,
+            if evidence == Evidence::Processed
+                && self.consumers.last_marker_at.is_none()
+                && !self.failures.is_empty()
+            {
+                self.failures.push("the application printed no marker, so it has processed nothing".into());
             }
-        });
-        let verdict = match (self.failures.is_empty(), ending.is_none() && self.doubts.is_empty()) {
-            (false, _) if !is_blind => Verdict::Fail,
-            (true, true) => Verdict::Pass,
-            _ => Verdict::Inconclusive,
-        };
+        }
 
+        let has_failed = matches!(halt, Some(Halt::Failed(_)));
+        let ending = halt.map(|halt| match self.steps.iter().position(|step| !step.done) {
+            Some(index) => format!("step {} ({}): {}", index + 1, self.steps[index].step, halt.into_reason()),
+            None => halt.into_reason(),
+        });
+        let traps = self.judge_traps();
+        let is_sound = self.failures.is_empty() && ending.is_none() && self.doubts.is_empty();
+        let unsprung = traps.iter().filter(|record| is_sound && record.applies && !record.sprang);
+        let unsprung = Vec::from_iter(
+            unsprung.map(|it| format!("the trap `{}` did not spring: {}", it.trap, it.evidence)),
+        );
+        let verdict = if !is_blind && (has_failed || !self.failures.is_empty()) {
+            Verdict::Fail
+        } else if is_sound && unsprung.is_empty() {
+            Verdict::Pass
+        } else {
+            Verdict::Inconclusive
+        };
+        if let Some(first) = &self.crashes.first {
+            self.notes.push(format!(
+                "the application ended by itself {} times, and was started again. First {first}",
+                self.crashes.count
+            ));
+        }
+
+        let (history, secrets) = (&self.recorder.history, &self.consumers.secrets);
+        let reasons = if has_failed {
+            ending.into_iter().chain(self.failures).collect()
+        } else {
+            [self.failures, Vec::from_iter(ending)].concat()
+        };
         DrillReport {
             version: VERSION,
             drill: self.drill.name().into(),
@@ -56,24 +85,105 @@ impl Run<'_> {
             seed: self.options.seed_in_force(),
             verdict,
             passed: verdict == Verdict::Pass,
-            reasons: self.failures.into_iter().chain(ending).chain(self.doubts).collect(),
+            may_try_harder: !unsprung.is_empty() && self.habits.writes_no_checkpoints,
+            reasons: [reasons, self.doubts, unsprung]
+                .concat()
+                .iter()
+                .map(|reason| secrets.hide(reason))
+                .collect(),
             evidence,
+            output_seen: !is_unheard,
             counts: findings.counts,
+            crashes: self.crashes.count,
             delivered,
-            assumptions: self.observer.assumptions.into_iter().chain(self.assumptions).collect(),
-            timelines: timelines(history, &self.observer.regions, &findings.anomalies),
+            traps,
+            notes: self.notes,
+            assumptions: self.recorder.assumptions.iter().cloned().collect(),
+            timelines: timelines(history, &self.regions, &findings.anomalies),
             anomalies: findings.anomalies,
             lag: findings.lag,
             output: self.consumers.output(),
             consumers: self
                 .consumers
                 .cast
-                .into_iter()
-                .map(|(name, consumer)| (name, self.consumers.secrets.hide(&consumer.label)))
+                .iter()
+                .map(|(name, it)| (name.clone(), secrets.hide(&it.label)))
                 .collect(),
             steps: self.steps,
             reruns: Vec::new(),
             seconds: took.as_secs_f64(),
         }
+    }
+
+    /// Returns whether the counts cannot be trusted.
+    fn doubt_the_record(&mut self, findings: &Findings, is_unheard: bool) -> bool {
+        if let Some(line) = &self.consumers.unreadable_marker {
+            self.doubts.push(format!(
+                "`{line}` names no event that the group was sent; print the partition and the offset, or the event's id, \
+                 in one write"
+            ));
+            return true;
+        }
+        if is_unheard && self.options.evidence == Some(Evidence::Processed) {
+            self.doubts
+                .push("the application's output was not seen, since its command returned at once".into());
+            return true;
+        }
+        if !findings.unobserved.is_empty() {
+            let refusal =
+                self.partitions().find_map(|index| self.history().partition(index).trouble.as_ref());
+            let why = refusal.map_or(String::new(), |trouble| format!(": {}", trouble.reason));
+            self.doubts.push(format!("no reader ever attached {}{why}", on_partitions(&findings.unobserved)));
+        }
+        false
+    }
+
+    fn judge_traps(&mut self) -> Vec<TrapRecord> {
+        let history = &self.recorder.history;
+        let first_start = self.consumers.instances.get(1).map_or(u64::MAX, |second| second.attaches_before);
+        let openings = history.tracks.values().flat_map(|track| &track.openings);
+        let mut restarts =
+            Vec::from_iter(openings.filter(|it| it.follows_a_start && it.number >= first_start));
+        restarts.sort_by_key(|opening| opening.number);
+        let has_a_position =
+            |it: &Opening| it.attach.first > 0 && !Asked::by(it.attach.filter.as_deref()).is_an_end();
+        for opening in &restarts {
+            let filter = quoted(opening.attach.filter.as_deref());
+            if opening.setting.checkpoint.is_some() || history.own_blobs > 0 || has_a_position(opening) {
+                self.traps.sprang(
+                    Trap::Resume,
+                    opening.setting.step,
+                    format!("a new instance asked for {filter}"),
+                );
+            }
+        }
+        let is_forgetful = !restarts.is_empty() && !history.uses_store;
+        let why = match (restarts.is_empty(), is_forgetful) {
+            (true, _) => "no later instance opened a reader",
+            (_, true) => "it keeps no position, and starts again from an end",
+            (_, false) => {
+                "it uses a checkpoint store, and wrote no checkpoint, though it was sent more events for a long time"
+            }
+        };
+        self.traps.missed(Trap::Resume, !is_forgetful, why);
+
+        let mut records = std::mem::take(&mut self.traps).into_records(&self.drill.plan.traps);
+        let resumed =
+            records.iter().any(|record| record.trap == Trap::Resume && (record.sprang || !record.applies));
+        for record in &mut records {
+            match record.trap {
+                Trap::Load => {
+                    record.sprang &= self.sends.in_background > 0;
+                    record.evidence =
+                        format!("{} events were sent in the background", self.sends.in_background);
+                }
+                // Only a restart shows that it keeps its position elsewhere, and is not just slow to write it.
+                Trap::KillAtStoredCheckpoint | Trap::KillAtArrivingCheckpoint if !record.sprang => {
+                    record.applies = history.uses_store && (!resumed || history.checkpoints > 0);
+                }
+                _ => {}
+            }
+        }
+        records
     }
 }

@@ -1,46 +1,58 @@
 //! One run of a drill: set the stage, take the steps, clear up, and judge.
 
 mod audit;
-mod bundled;
 mod consumers;
+mod crashes;
+mod failovers;
+mod faults;
+mod instances;
 mod judge;
-mod observer;
-mod progress;
-mod sender;
-mod stage;
+mod kills;
+mod observe;
+mod reading;
+mod sends;
+mod setup;
 mod steps;
 mod store;
 mod tiering;
 pub mod variables;
 mod waits;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use audit::Scout;
 use consumers::Consumers;
-use observer::Observer;
-use sender::Sender;
-use stage::Stage;
+use crashes::Crashes;
+use faults::Faults;
+use instances::Ending;
+use sends::Sends;
 use store::Store;
 
-use super::validate::validate;
-use super::{Condition, Drill, DrillError, DrillOptions, DrillReport, StepRecord};
-use crate::checker::Fact;
+use super::traps::Traps;
+use super::{Drill, DrillError, DrillOptions, DrillReport, StepRecord};
+use crate::history::{Fact, History, Recorder};
+use crate::stage::{JournalReader, Stage};
 
-const BUNDLED_PATIENCE: Duration = Duration::from_secs(60);
-/// Longer than any SDK's default timers: Python's ownership lasts 180 s, and is looked at every 36 s.
-const APPLICATION_PATIENCE: Duration = Duration::from_secs(300);
+const INTERRUPTED: &str = "the drill was interrupted";
 
 /// Why a run ended before its last step, or cannot be judged.
 #[derive(Debug)]
 pub enum Halt {
+    /// The application did something that fails the drill by itself.
+    Failed(String),
     /// The consumer had its chance, so what it has not read is stalled.
     GaveUp(String),
     /// The record is sound as far as it goes.
     Broke(String),
     /// The record cannot be trusted.
     Blind(String),
+}
+
+impl Halt {
+    fn into_reason(self) -> String {
+        let (Self::Failed(why) | Self::GaveUp(why) | Self::Broke(why) | Self::Blind(why)) = self;
+        why
+    }
 }
 
 impl From<hubsim_emulator::AdminError> for Halt {
@@ -55,61 +67,46 @@ impl From<hubsim_client::Error> for Halt {
     }
 }
 
+/// What the drill has learned of how the application works.
+#[derive(Default)]
+struct Habits {
+    /// It opens no reader until there are events.
+    is_lazy: bool,
+    /// It was sent plenty, for long, and wrote no checkpoint.
+    writes_no_checkpoints: bool,
+}
+
 struct Run<'a> {
     drill: &'a Drill,
     options: &'a DrillOptions,
     patience: Duration,
     stage: Stage,
+    /// One for each of the stage's namespaces.
+    journals: Vec<JournalReader>,
+    recorder: Recorder,
+    /// The region that wrote each segment of each life.
+    regions: BTreeMap<(u32, u64), String>,
     store: Store,
-    observer: Observer,
-    sender: Sender,
-    scout: Scout,
+    sends: Sends,
     consumers: Consumers,
-    /// The names of the faults that the drill has added.
-    faults: Vec<String>,
-    holding: bool,
+    crashes: Crashes,
+    faults: Faults,
+    habits: Habits,
+    traps: Traps,
     steps: Vec<StepRecord>,
     /// Steps whose expectations did not hold.
     failures: Vec<String>,
     /// Whatever keeps the run from being a pass, without being the consumer's fault.
     doubts: Vec<String>,
-    assumptions: BTreeSet<String>,
+    notes: Vec<String>,
 }
 
 pub async fn run(drill: &Drill, options: &DrillOptions) -> Result<DrillReport, DrillError> {
     let began = Instant::now();
-    let cast = validate(drill, options)?;
-    let sender = Sender::new(drill, options)?;
-    let mut stage = Stage::open(options).await?;
-    let (store, observer) = match stage.prepare(drill, options).await {
-        Ok(prepared) => prepared,
-        Err(error) => {
-            stage.close().await;
-            return Err(error);
-        }
-    };
-    let consumers = Consumers::new(cast, variables::for_applications(drill, options, &stage));
-    let usual_patience = if consumers.has_applications() { APPLICATION_PATIENCE } else { BUNDLED_PATIENCE };
-    let mut run = Run {
-        drill,
-        options,
-        patience: options.patience.unwrap_or(usual_patience),
-        stage,
-        store,
-        observer,
-        sender,
-        scout: Scout::default(),
-        consumers,
-        faults: Vec::new(),
-        holding: false,
-        steps: Vec::new(),
-        failures: Vec::new(),
-        doubts: Vec::new(),
-        assumptions: BTreeSet::new(),
-    };
+    let mut run = setup::prepare(drill, options).await?;
     let halt = tokio::select! {
         biased;
-        () = options.stopped() => Some(Halt::Blind("the drill was interrupted".into())),
+        () = options.stopped() => Some(Halt::Blind(INTERRUPTED.into())),
         outcome = run.take_steps() => outcome.err(),
     };
     let halt = run.wind_down(halt).await;
@@ -118,65 +115,86 @@ pub async fn run(drill: &Drill, options: &DrillOptions) -> Result<DrillReport, D
 }
 
 impl Run<'_> {
+    fn history(&self) -> &History {
+        &self.recorder.history
+    }
+
+    fn partitions(&self) -> std::ops::Range<u32> {
+        0..self.drill.plan.partitions()
+    }
+
     async fn take_steps(&mut self) -> Result<(), Halt> {
+        self.notes.iter().for_each(|note| self.options.say(note));
+        if let Some(reset) = &self.options.reset {
+            self.run_command(reset, "").await.map_err(|halt| Halt::Broke(halt.into_reason()))?;
+        }
         let steps = &self.drill.plan.steps;
         for (index, step) in steps.iter().enumerate() {
             let (step, began) = (step.get_ref(), Instant::now());
             let text = self.consumers.secrets.hide(&step.to_string());
             self.options.say(&format!("[{}/{}] {text}", index + 1, steps.len()));
             self.steps.push(StepRecord { step: text, done: false, seconds: 0.0 });
+            self.recorder.record(Fact::Step(index + 1));
             let outcome = self.take(step).await;
             self.steps[index].seconds = began.elapsed().as_secs_f64();
             outcome?;
             self.steps[index].done = true;
         }
-        // Only what stays unread with nothing in the consumer's way is stalled.
+        self.finish().await
+    }
+
+    /// Lets the work be done, with nothing in the consumer's way, and then asks it to stop.
+    async fn finish(&mut self) -> Result<(), Halt> {
+        self.pause_load().await?;
         self.heal().await?;
-        if self.consumers.running() > 0 {
-            self.wait_for(Condition::Read).await?;
+        self.make_up_for_cuts().await?;
+        while let names @ [_, ..] = &self.consumers.running_names()[..] {
+            self.wait_until_done().await?;
+            let evidence = self.history().evidence();
+            for name in names {
+                self.end(name, Ending::Stop).await?;
+            }
+            // A slow handler printed its first marker only now, so what it was sent says nothing of what it did.
+            if self.history().evidence() > evidence {
+                self.start(&names[0]).await?;
+            }
         }
         Ok(())
     }
 
-    /// Stops the consumers, and reads the log afresh.
-    async fn wind_down(&mut self, halt: Option<Halt>) -> Option<Halt> {
-        self.doubts.extend(self.consumers.end_all().await);
-        let healed = self.heal().await;
+    /// Kills what still runs, and reads the log afresh.
+    async fn wind_down(&mut self, mut halt: Option<Halt>) -> Option<Halt> {
+        self.sends.abandon_load();
+        for name in self.consumers.running_names() {
+            match (self.end(&name, Ending::Abandon).await, &halt) {
+                (Ok(()), _) | (Err(Halt::Blind(_)), Some(Halt::Blind(_))) => {}
+                (Err(blind @ Halt::Blind(_)), _) => halt = Some(blind),
+                (Err(other), _) => self.doubts.push(other.into_reason()),
+            }
+        }
+        let healed = self.heal().await.and(self.remove_probe().await);
         let observed = self.observe().await;
         if let Some(Halt::Blind(_)) = halt {
             return halt;
         }
-        if let Err(Halt::Blind(why) | Halt::Broke(why) | Halt::GaveUp(why)) = healed.and(observed) {
-            return Some(Halt::Blind(why));
+        if let Err(failure) = healed.and(observed) {
+            return Some(Halt::Blind(failure.into_reason()));
         }
-        let audit = audit::read_log(&self.stage, self.observer.progress.life, &self.sender);
+        let unknown = self.recorder.index.unknown(self.history());
+        unknown.spans().for_each(|span| self.recorder.record(Fact::Foreign(span)));
+        let audit = audit::read_log(&self.stage, self.history().life, &self.sends.identity);
         let audit = tokio::select! {
-            () = self.options.stopped() => return Some(Halt::Blind("the drill was interrupted".into())),
+            () = self.options.stopped() => return Some(Halt::Blind(INTERRUPTED.into())),
             // A planned failover that never ended keeps every reader out.
             audit = tokio::time::timeout(if halt.is_some() { Duration::from_secs(5) } else { Duration::MAX }, audit) => audit,
         };
         match audit {
-            Ok(Ok(found)) => self.observer.record(Fact::Audited(found)),
-            Ok(Err(Halt::Blind(why) | Halt::Broke(why) | Halt::GaveUp(why))) => {
-                self.doubts.push(format!("the log could not be read at the end: {why}"));
+            Ok(Ok(found)) => self.recorder.record(Fact::Audited(found)),
+            Ok(Err(why)) => {
+                self.doubts.push(format!("the log could not be read at the end: {}", why.into_reason()))
             }
             Err(_) => {}
         }
         halt
-    }
-
-    /// Brings the history up to date.
-    async fn observe(&mut self) -> Result<(), Halt> {
-        // Taken first, so that the journal has already told of every event in them.
-        let said = self.consumers.take_records();
-        self.observer.drain(&self.stage).await?;
-        self.store.poll(&mut self.observer).await;
-        if self.consumers.has_applications() {
-            self.scout.catch_up(&self.stage, &self.observer.progress).await?;
-        }
-        for record in said {
-            self.take_record(record);
-        }
-        Ok(())
     }
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use hubsim_client::BlobStore;
 use hubsim_client::unstable::{BlobCondition, StoredBlob};
 
-use super::observer::Observer;
 use crate::drill::{Drill, DrillError, DrillOptions};
+use crate::history::{Fact, Recorder};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -56,7 +56,7 @@ impl Store {
     }
 
     /// A listing that fails is tried again next time, and a step that needs it runs out of patience.
-    pub async fn poll(&mut self, observer: &mut Observer) {
+    pub async fn poll(&mut self, recorder: &mut Recorder) {
         if self.polled.as_ref().is_none_or(|(at, _)| at.elapsed() < POLL) {
             return;
         }
@@ -69,9 +69,9 @@ impl Store {
             }
             let text = |key: &str| blob.metadata.get(key).filter(|text| !text.is_empty()).cloned();
             if !is_checkpoint {
-                observer.progress.own(partition, text("ownerid"));
+                recorder.record(Fact::Owned { partition, owner: text("ownerid") });
             } else if !blob.metadata.is_empty() {
-                observer.checkpoint(
+                recorder.checkpoint(
                     partition,
                     text("offset"),
                     text("sequencenumber").and_then(|n| n.parse().ok()),

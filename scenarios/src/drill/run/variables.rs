@@ -1,8 +1,10 @@
 //! What applications are told.
 
-use super::stage::Stage;
-use crate::application::{self, Variables};
+use std::path::Path;
+
+use crate::application::{self, Surroundings, Variables, part};
 use crate::drill::{Drill, DrillOptions};
+use crate::stage::Stage;
 
 /// What `${NAME}` can stand for. One that a run does not set stands for nothing.
 const NAMES: &[&str] = &[
@@ -15,15 +17,11 @@ const NAMES: &[&str] = &[
     "KAFKA_BOOTSTRAP_SERVERS",
     "HUBSIM_ADMIN",
     "HUBSIM_CA_FILE",
+    "HUBSIM_SCRATCH",
 ];
 
 pub fn check(name: &str, value: &str) -> Result<(), String> {
     application::check_variable(name, value, NAMES)
-}
-
-/// The text between `start` and the next `;`.
-pub fn part<'a>(connection_string: &'a str, start: &str) -> &'a str {
-    connection_string.split_once(start).and_then(|(_, rest)| rest.split(';').next()).unwrap_or_default()
 }
 
 fn bootstrap_server(connection_string: &str, tls: bool) -> String {
@@ -34,20 +32,25 @@ fn bootstrap_server(connection_string: &str, tls: bool) -> String {
     }
 }
 
-pub fn for_applications(drill: &Drill, options: &DrillOptions, stage: &Stage) -> Vec<(String, String)> {
-    let advertised = |text: &str| match &options.advertised_host {
+pub fn for_applications(
+    drill: &Drill,
+    options: &DrillOptions,
+    stage: &Stage,
+    scratch: &Path,
+) -> Surroundings {
+    let advertised = |text: &str| match &options.stage.advertised_host {
         Some(host) => text.replacen("127.0.0.1", "localhost", 1).replacen("localhost", host, 1),
         None => text.into(),
     };
     let endpoints = stage.endpoints();
     let mut connection_string = stage.connection_string.clone();
-    if options.tls {
+    if options.stage.tls {
         let plain = part(&stage.connection_string, "sb://");
         connection_string =
             connection_string.replacen(plain, "localhost", 1).replace("UseDevelopmentEmulator=true;", "");
     }
     let (connection_string, admin) = (advertised(&connection_string), advertised(stage.admin.url()));
-    let mut pairs = Variables {
+    let ours = Variables {
         connection_string: connection_string.clone(),
         hub: drill.plan.hub().into(),
         group: drill.plan.group().into(),
@@ -57,11 +60,13 @@ pub fn for_applications(drill: &Drill, options: &DrillOptions, stage: &Stage) ->
         blob_container: Some(drill.plan.container().into()),
         admin: Some(admin.clone()),
         // Every port answers Kafka, and this one is known even of an emulator that is not the drill's own.
-        kafka: Some(bootstrap_server(&connection_string, options.tls)),
-    }
-    .pairs();
+        kafka: Some(bootstrap_server(&connection_string, options.stage.tls)),
+    };
+    let mut pairs = ours.pairs();
     let mut set = |name: &str, value: &str| pairs.push((name.into(), value.into()));
-    if let Some(ca) = endpoints.and_then(|endpoints| endpoints.ca_file.as_ref()).filter(|_| options.tls) {
+    set("HUBSIM_SCRATCH", &scratch.to_string_lossy());
+    if let Some(ca) = endpoints.and_then(|endpoints| endpoints.ca_file.as_ref()).filter(|_| options.stage.tls)
+    {
         for name in ["HUBSIM_CA_FILE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"] {
             set(name, &ca.to_string_lossy());
         }
@@ -76,5 +81,5 @@ pub fn for_applications(drill: &Drill, options: &DrillOptions, stage: &Stage) ->
     let mapped = drill.plan.env.iter().map(|(name, value)| (name, value.get_ref())).chain(&options.variables);
     let mapped: Vec<_> =
         mapped.map(|(name, value)| (name.clone(), application::expand(value, NAMES, &pairs))).collect();
-    [pairs, mapped].concat()
+    Surroundings::new(&ours, [pairs, mapped].concat(), &options.kept_variables)
 }

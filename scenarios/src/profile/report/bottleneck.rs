@@ -234,3 +234,26 @@ pub(super) fn of_processor(
 pub(super) fn scales_out(bottleneck: &Bottleneck, processor: &ProcessorResult) -> bool {
     bottleneck.part == processor_part(&processor.name) && ["cpu", "parallelism"].contains(&&*bottleneck.limit)
 }
+
+/// What to change, for a run that was too slow.
+pub(super) fn remedy(bottleneck: Option<&Bottleneck>) -> String {
+    let Some(Bottleneck { part, limit, .. }) = bottleneck else {
+        return "No part fell behind, so the threshold asks for more than this load and its settings give."
+            .into();
+    };
+    let change = match (&**part, &**limit) {
+        (GENERATOR | EMULATOR, _) => "Give the producer more `processes`, or use a larger machine",
+        (_, "cpu") => "Do less work for each event, or use larger batches, more `cores` or more `instances`",
+        (_, "wait" | "endpoint-latency") => "More partitions would help, as would more events in each call",
+        (_, "waiting") => {
+            "Try more partitions. If the rate does not rise, one wait holds up them all, so add instances"
+        }
+        (_, "ingress" | "egress") => "Add throughput units",
+        (_, "round-trip") => "Raise the producer's `batch`, or its `devices`",
+        (_, "outage") => "Allow for the failover in the threshold",
+        (_, "checkpoints") => "Raise `checkpoint_interval`",
+        (_, "stalled") => "Lower its `batch`, or raise `patience`",
+        (_, setting) => return format!("{part}: raise `{setting}`."),
+    };
+    format!("{part}: {change}.")
+}

@@ -78,7 +78,7 @@ impl ProfileReport {
         for (which, report) in
             [("first", self), ("second", after)].into_iter().filter(|(_, report)| !report.passed)
         {
-            notes.push(format!("The verdict of the {which} is {}.", report.verdict.word()));
+            notes.push(format!("The verdict of the {which} is {}.", report.verdict));
         }
         if (&self.profile, self.provenance()) != (&after.profile, after.provenance()) {
             let [first, second] =

@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::bottleneck;
 use super::judge::Machine;
 use super::metrics::number;
-use super::results::{DeadlineResult, Run, processor_part};
+use super::results::{DeadlineResult, ProcessorResult, Run, processor_part};
 use crate::MAX_PARTITIONS;
 use crate::profile::spec::{Deadline, Spec};
 
-/// A command is measured at delivery, so what it has prefetched counts as handled. This keeps that to a tenth.
+/// A command with no markers is measured at delivery, so what it has prefetched counts as handled. This keeps that to a tenth.
 const PREFETCHES_IN_A_SAMPLE: u64 = 10;
 
 /// Gives each processor its `deadline`, and the run a note on each.
@@ -26,9 +26,24 @@ pub(super) fn answer(spec: &Spec, run: &mut Run, machine: Machine) {
     }
 }
 
-/// Why a deadline that is `required` fails the run.
+fn is_required(spec: &Spec) -> bool {
+    spec.deadline.is_some_and(|deadline| deadline.required != Some(false))
+}
+
+/// A rate from only some of the partitions can show that a deadline is met, and not that it is missed.
+pub(super) fn doubt(spec: &Spec, run: &Run) -> Option<String> {
+    let is_unknown =
+        |it: &&ProcessorResult| it.partitions_at_once.is_some() && it.deadline.is_some_and(|it| !it.met);
+    let processor = run.processors.iter().find(is_unknown).filter(|_| is_required(spec))?;
+    Some(format!(
+        "the partitions of {} never all ran together, so its top speed is unknown",
+        processor_part(&processor.name)
+    ))
+}
+
+/// Why the deadline fails the run.
 pub(super) fn misses(spec: &Spec, run: &Run) -> impl Iterator<Item = String> {
-    let required = spec.deadline.is_some_and(|deadline| deadline.required);
+    let required = is_required(spec);
     run.processors.iter().filter(move |_| required).filter_map(|processor| {
         let why = match processor.deadline {
             Some(DeadlineResult { met: true, .. }) => return None,
@@ -51,13 +66,17 @@ fn answer_for(spec: &Spec, run: &mut Run, index: usize, (deadline, rate): (Deadl
     let hub = run.hubs.iter().find(|hub| hub.name == processor.hub);
     let (partitions, instances) =
         (hub.map_or(0, |hub| hub.partitions.len() as u64), processor.instances as u64);
-    let wanted = backlog as f64 / within_seconds + live;
+    // While it claims its partitions one by one, it does about half of what it could.
+    let lost_in_ramp = processor.ramp_seconds / 2.0;
+    let wanted = backlog as f64 / (within_seconds - lost_in_ramp).max(1.0) + live;
     let scaled = |count: u64| (wanted * count as f64 / rate).ceil().max(1.0) as u64;
     let (needed, wider) = (scaled(instances), scaled(partitions));
 
     let limit = bottleneck::of_processor(spec, run, processor, machine);
     let (mut instances_needed, mut partitions_needed) = (None, None);
-    let remedy = if needed > instances && !bottleneck::scales_out(&limit, processor) {
+    let remedy = if needed > instances && processor.partitions_at_once.is_some() {
+        "more than that, which its other partitions may give".into()
+    } else if needed > instances && !bottleneck::scales_out(&limit, processor) {
         match &*limit.limit {
             "wait" | "endpoint-latency" => {
                 partitions_needed = Some(wider);
@@ -83,7 +102,9 @@ fn answer_for(spec: &Spec, run: &mut Run, index: usize, (deadline, rate): (Deadl
         format!("{} at {} events/s each", counted(needed, "instance"), number(rate / instances as f64))
     };
 
-    let drain = Duration::try_from_secs_f64((backlog as f64 / (rate - live)).ceil()).ok();
+    let drain = Duration::try_from_secs_f64((backlog as f64 / (rate - live) + lost_in_ramp).ceil())
+        .ok()
+        .filter(|_| rate > live);
     let takes = drain.map_or("would never catch up with the live load".into(), |time| {
         format!("would drain {} in {}", counted(backlog, "event"), humantime::format_duration(time))
     });

@@ -1,12 +1,13 @@
 //! Turns a run's counts into its figures, and finds what went missing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::results::{
     Check, HubResult, Latency, PERCENTILES, ProcessorResult, ProducerResult, Run, processor_part,
 };
+use crate::checker::{AnomalyKind, Counts, Evidence};
 use crate::profile::ledger::Numbers;
-use crate::profile::run::{Measured, ReaderMeasured};
+use crate::profile::run::{CommandMeasured, Measured, ReaderMeasured};
 use crate::profile::spec::{Processor, Producer, Spec};
 use crate::profile::worker::Histogram;
 use crate::profile::worker::protocol::Tally;
@@ -27,6 +28,9 @@ pub(super) fn of(spec: &Spec, measured: Measured) -> Run {
             .map(|(index, ((name, settings), reader))| figures.processor(index, name, settings, reader))
             .collect(),
         hubs: spec.hubs.keys().map(|hub| figures.hub(hub)).collect(),
+        notes: BTreeSet::from_iter(measured.processors.iter().flat_map(|reader| reader.notes.clone()))
+            .into_iter()
+            .collect(),
         parts: measured.parts,
         timeline: measured.timeline,
         ..Run::default()
@@ -119,6 +123,7 @@ impl Figures<'_> {
             unread: if reader.done { 0 } else { absent },
             repeated: sum(&reader.tallies, |tally| tally.events).saturating_sub(distinct),
             reordered: sum(&reader.tallies, |tally| tally.reordered),
+            ahead: 0,
         }
     }
 
@@ -158,8 +163,17 @@ impl Figures<'_> {
                 .into_iter()
                 .filter_map(|path| self.spec.producers.values().nth(path.producer));
             let (seen, kept) = (union(tallies), without(&self.acknowledged_for(hub), &self.gone_from(hub)));
-            let check = match reader.undelivered {
-                Some(absent) => self.check(reader, absent, reader.distinct),
+            let check = match &reader.command {
+                Some(CommandMeasured { missing, unread, findings, .. }) => {
+                    let Counts { reordered, ahead, .. } = findings.counts;
+                    Check {
+                        missing: *missing,
+                        unread: *unread,
+                        reordered,
+                        ahead,
+                        ..self.check(reader, 0, reader.distinct)
+                    }
+                }
                 None => self.check(reader, count(&without(&kept, &seen)), count(&seen)),
             };
             (origins.map(|producer| producer.backlog).sum(), check)
@@ -179,6 +193,14 @@ impl Figures<'_> {
             Some(seconds) => per_second(ends().map(|(_, events)| events).sum(), seconds),
             None => per_second(reader.distinct.min(events), seconds).filter(|_| backlog > 0),
         };
+        let command = reader.command.as_ref();
+        let steady = command.and_then(|command| command.steady);
+        let anomalies = command
+            .into_iter()
+            .flat_map(|command| command.findings.anomalies.chunk_by(|a, b| a.kind == b.kind));
+        let worst = anomalies
+            .map(|alike| &alike[0])
+            .filter(|it| it.kind.is_unsafe() && it.kind != AnomalyKind::Stalled);
         // CPU time is counted only from the run's start.
         let metered =
             Some(events.saturating_sub(reader.head_start.events)).filter(|rest| *rest > 0 || events == 0);
@@ -192,7 +214,7 @@ impl Figures<'_> {
             name: name.into(),
             hub: self.spec.hub_name(hub).into(),
             instances: settings.instances,
-            evidence: if settings.command.is_some() { "delivered" } else { "processed" }.into(),
+            evidence: command.map_or(Evidence::Processed, |command| command.evidence).to_string(),
             finished: reader.done,
             events,
             seconds,
@@ -204,7 +226,13 @@ impl Figures<'_> {
             backlog,
             peak_backlog: moments().map(|moment| moment.backlog).max().unwrap_or(0),
             drain_seconds: drained,
-            drain_rate,
+            drain_rate: steady.map(|steady| steady.rate).or(drain_rate),
+            partitions_at_once: steady.map(|it| it.partitions).filter(|(most, all)| most < all).map(|(most, _)| most),
+            ramp_seconds: command.map_or(0.0, |command| command.ramp_seconds),
+            doubt: command.and_then(|command| command.unreadable_marker.as_ref()).map(|line| {
+                format!("`{line}` names no event that the group was sent; print the partition and the offset, in one write")
+            }),
+            advice: worst.map(|anomaly| format!("{} {}", anomaly.cause, anomaly.advice)).collect(),
             instances_needed: None,
             deadline: None,
             busy_threads: tallies.iter().map(|tally| tally.busy / seconds.max(1e-3)).fold(0.0, f64::max),
@@ -218,8 +246,9 @@ impl Figures<'_> {
 #[cfg(test)]
 mod tests {
     use super::super::judge::{self, Machine};
-    use super::super::results::{PartUsage, Verdict};
+    use super::super::results::PartUsage;
     use super::*;
+    use crate::checker::Verdict;
 
     const FORWARDING: &str = "hubs = { in.partitions = 2, out.partitions = 2 }\n\
         producers.devices = { hub = 'in', backlog = 100 }\n\

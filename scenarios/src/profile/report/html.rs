@@ -5,12 +5,11 @@ use super::plot::{Series, bars, columns, lines};
 use super::results::{Moment, PERCENTILES, ReaderMoment, Run, rates};
 use super::tables::{self, Table};
 use super::{Cell, ProfileReport};
-use crate::markup::escape;
+use crate::report::escape;
 
 const STYLE: &str = include_str!("page.css");
 
 pub(super) fn page(report: &ProfileReport) -> String {
-    let (name, verdict) = (escape(&report.profile), report.verdict.word());
     let repeats = report.cells.first().map_or(0, |cell| cell.runs.len());
     let method = if repeats > 1 {
         let at_most = if report.unfinished.is_some() { "up to " } else { "" };
@@ -22,22 +21,14 @@ pub(super) fn page(report: &ProfileReport) -> String {
         report.unfinished.as_ref().map_or(String::new(), |why| format!("<p>{}</p>", escape(why)));
     let cells: String =
         report.cells.iter().enumerate().filter_map(|(index, each)| cell(each, index == 0)).collect();
-    format!(
-        r#"<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{name}: {verdict}</title><style>{STYLE}</style></head>
-<body><h1>{name} <span class="verdict {verdict}">{verdict}</span></h1>
-<p>{}</p>{unfinished}<p class="aside">{}.{method}</p>
-{}<div class="plots">{}</div>
-{cells}
-</body></html>
-"#,
+    let body = format!(
+        "<p>{}</p>{unfinished}<p class=\"aside\">{}.{method}</p>\n{}<div class=\"plots\">{}</div>\n{cells}\n",
         escape(&report.about),
         escape(&report.provenance()),
         table(&tables::summary(report)),
         sweep(report),
-    )
+    );
+    crate::report::page(&report.profile, report.verdict, "", STYLE, &body)
 }
 
 fn table(table: &Table) -> String {
@@ -78,7 +69,7 @@ fn cell(cell: &Cell, first: bool) -> Option<String> {
     let findings = tables::findings(run)
         .into_iter()
         .map(|(label, text)| format!("<dt>{label}</dt><dd>{}</dd>", escape(&text)));
-    let verdict = run.verdict.word();
+    let verdict = run.verdict;
     Some(format!(
         r#"<details{}><summary>{} <span class="verdict {verdict}">{verdict}</span></summary><dl>{}</dl><div class="plots">{}</div>{}</details>"#,
         if first || !run.reasons.is_empty() { " open" } else { "" },

@@ -1,8 +1,9 @@
 //! From a run's figures to its verdict.
 
 use super::metrics::{METRICS, number};
-use super::results::{Check, Run, Verdict, processor_part};
+use super::results::{Check, Run, processor_part};
 use super::{bottleneck, deadline};
+use crate::checker::Verdict;
 use crate::profile::spec::Spec;
 
 /// What a run ran on.
@@ -25,6 +26,11 @@ pub(super) fn judged(spec: &Spec, mut run: Run, machine: Machine) -> Run {
     let overflow = "the emulator's journal overflowed, so not every delivery to the command was seen";
     let doubt = bottleneck::generator_behind(&run).map(|behind| behind.evidence);
     let doubt = doubt.or(machine.journal_overflowed.then(|| overflow.into()));
+    // A marker that cannot be read leaves a hole that is not the command's doing.
+    let garbled = run.processors.iter().find(|it| it.evidence == "processed" && it.doubt.is_some());
+    let wrong = if garbled.is_some() { Vec::new() } else { wrong };
+    let doubt = doubt.or_else(|| garbled?.doubt.clone()).or_else(|| deadline::doubt(spec, &run));
+    run.advice = advice(&run, !wrong.is_empty(), doubt.is_none() && !slow.is_empty());
     // A late generator can excuse being slow, but never losing an event.
     run.verdict = match (wrong.is_empty(), &doubt, slow.is_empty()) {
         (true, Some(_), _) => Verdict::Inconclusive,
@@ -33,6 +39,33 @@ pub(super) fn judged(spec: &Spec, mut run: Run, machine: Machine) -> Run {
     };
     run.reasons = wrong.into_iter().chain(doubt).chain(slow).collect();
     run
+}
+
+fn advice(run: &Run, is_wrong: bool, is_slow: bool) -> Vec<String> {
+    let mut advice = Vec::new();
+    for processor in run.processors.iter().filter(|_| is_wrong) {
+        let part = processor_part(&processor.name);
+        advice.extend(processor.advice.iter().map(|said| format!("{part}: {said}")));
+        if processor.advice.is_empty() && processor.check.missing > 0 {
+            advice.push(format!("{part}: read from the earliest event, and handle every one."));
+        }
+    }
+    if is_wrong && advice.is_empty() {
+        advice.push(
+            "Only hubsim's own parts had these events, so this is a fault in hubsim, or in the namespace."
+                .into(),
+        );
+    }
+    if is_slow {
+        advice.push(bottleneck::remedy(run.bottleneck.as_ref()));
+        let ran_out = run.producers.iter().any(|it| it.unsent > 0)
+            || run.processors.iter().any(|it| it.check.unread > 0);
+        advice.extend(ran_out.then(|| "To let the run finish, raise `patience`.".into()));
+        advice.extend(run.processors.iter().filter(|it| it.deadline.is_some_and(|it| !it.met)).take(1).map(|_| {
+            "The notes say what would meet the deadline. To ask without failing, set `deadline.required = false`.".into()
+        }));
+    }
+    advice
 }
 
 fn checks(run: &Run, machine: Machine) -> impl Iterator<Item = (String, Check)> {
@@ -46,7 +79,11 @@ fn checks(run: &Run, machine: Machine) -> impl Iterator<Item = (String, Check)> 
 
 fn anomalies(run: &Run, machine: Machine) -> Vec<String> {
     let each = checks(run, machine).flat_map(|(who, check)| {
-        let counts = [(check.missing, "missing"), (check.reordered, "out of their device's order")];
+        let counts = [
+            (check.missing, "missing"),
+            (check.reordered, "out of their device's order"),
+            (check.ahead, "checkpointed before they were handled"),
+        ];
         let found = counts.into_iter().filter(|(count, _)| *count > 0);
         found.map(move |(count, what)| format!("{who}: {} {what}", number(count as f64)))
     });
@@ -97,7 +134,21 @@ fn notes(run: &Run, machine: Machine) -> Vec<String> {
         let part = processor_part(&processor.name);
         if processor.evidence == "delivered" {
             notes.push(format!(
-                "{part} is measured at delivery, to the nearest 0.1 s: its handler can be up to its prefetch behind"
+                "{part} is measured at delivery: its handler was not observed, and can be up to its prefetch behind; \
+                 to observe it, print `HUBSIM processed PARTITION OFFSET`"
+            ));
+            notes.extend(processor.doubt.clone());
+        }
+        if let Some(most) = processor.partitions_at_once {
+            notes.push(format!(
+                "the partitions of {part} never all ran together: its rate is that of {most} at once, so all of them may \
+                 be faster; give it a larger backlog, or let it claim them sooner"
+            ));
+        }
+        if processor.ramp_seconds >= 1.0 {
+            notes.push(format!(
+                "{part} took {} s to claim its partitions, and was given the backlog only then",
+                number(processor.ramp_seconds.round())
             ));
         }
         if machine.read_only && !processor.finished && processor.events_per_second > 0.0 {
@@ -254,16 +305,28 @@ mod tests {
     }
 
     #[test]
-    fn a_deadline_fails_a_run_only_if_it_is_required() {
+    fn a_missed_deadline_fails_a_run_unless_it_only_asks() {
         let run = |keys: &str| {
             judge(&format!("deadline = {{ backlog = 18_000, {keys} }}"), lagging(Activity::Waiting))
         };
         let missed = run("within = '10s'");
         let found = missed.processors[0].deadline.unwrap();
         assert_eq!((found.drain_seconds, found.met, found.partitions_needed), (Some(20.0), false, Some(16)));
-        let verdicts =
-            [missed, run("within = '10s', required = true"), run("within = '20s', required = true")];
-        assert_eq!(verdicts.map(|run| run.verdict), [Verdict::Pass, Verdict::Fail, Verdict::Pass]);
+        let verdicts = [missed, run("within = '10s', required = false"), run("within = '20s'")];
+        assert!(verdicts[0].advice[0].contains("More partitions"), "{:?}", verdicts[0].advice);
+        assert_eq!(verdicts.map(|run| run.verdict), [Verdict::Fail, Verdict::Pass, Verdict::Pass]);
+    }
+
+    #[test]
+    fn a_rate_from_some_of_the_partitions_cannot_show_that_a_deadline_is_missed() {
+        let mut run = lagging(Activity::Waiting);
+        run.processors[0].partitions_at_once = Some(2);
+        let judged = |within: &str| {
+            judge(&format!("deadline = {{ backlog = 18_000, within = '{within}' }}"), run.clone())
+        };
+        assert_eq!([judged("10s").verdict, judged("20s").verdict], [Verdict::Inconclusive, Verdict::Pass]);
+        assert!(judged("20s").notes.concat().contains("never all ran together"));
+        assert_eq!(judged("10s").processors[0].deadline.unwrap().partitions_needed, None);
     }
 
     #[test]

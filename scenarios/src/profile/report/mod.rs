@@ -16,16 +16,18 @@ use std::path::Path;
 
 pub use compare::ProfileComparison;
 pub(super) use metrics::number;
+use results::Run;
 pub(super) use results::{
     EMULATOR, Moment, NETWORK, PROFILER, PartUsage, ReaderMoment, Timeline, processor_part, producer_part,
 };
-use results::{Run, Verdict};
 use serde::{Deserialize, Serialize};
 pub(super) use text::live_line;
 
 use super::plan::{ProfilePlan, Target};
 use super::run::{Measured, available_cores};
 use super::spec::Spec;
+use crate::checker::Verdict;
+use crate::report::printable;
 use crate::toml_file::{FileError, TomlFile, read_text};
 
 const VERSION: u32 = 1;
@@ -37,6 +39,9 @@ pub struct ProfileReport {
     version: u32,
     profile: String,
     about: String,
+    /// What `--set` and its like changed, as `KEY=VALUE`.
+    #[serde(default)]
+    set: Vec<String>,
     verdict: Verdict,
     passed: bool,
     /// Why some runs are missing, if they are.
@@ -63,7 +68,7 @@ impl Cell {
 
     /// The run to show in full: one with the worst verdict, and of those the middle one by duration.
     fn shown(&self) -> Option<&Run> {
-        let worst = self.runs.iter().map(|run| run.verdict).max()?;
+        let worst = self.runs.iter().map(|run| run.verdict).reduce(Verdict::or_worse)?;
         let mut runs: Vec<_> = self.runs.iter().filter(|run| run.verdict == worst).collect();
         runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
         Some(runs[runs.len() / 2])
@@ -77,6 +82,7 @@ impl ProfileReport {
             version: VERSION,
             profile: plan.name.clone(),
             about: plan.cells[0].spec.about.clone(),
+            set: plan.set.clone(),
             verdict: Verdict::Pass,
             passed: true,
             unfinished: None,
@@ -100,14 +106,14 @@ impl ProfileReport {
         let Measured { ours, read_only, cores, journal_overflowed, .. } = measured;
         let machine = judge::Machine { ours, read_only, cores, journal_overflowed };
         let run = judge::judged(spec, figures::of(spec, measured), machine);
-        self.verdict = self.verdict.max(run.verdict);
+        self.verdict = self.verdict.or_worse(run.verdict);
         self.passed = self.verdict == Verdict::Pass;
         self.cells[cell].runs.push(run);
     }
 
     pub(super) fn cut_short(self, why: String) -> Self {
         Self {
-            verdict: self.verdict.max(Verdict::Inconclusive),
+            verdict: self.verdict.or_worse(Verdict::Inconclusive),
             passed: false,
             unfinished: Some(why),
             ..self
@@ -141,6 +147,7 @@ impl ProfileReport {
 
     fn provenance(&self) -> String {
         let namespace = self.namespace.as_ref().map_or_else(String::new, |host| format!(", against {host}"));
-        format!("hubsim {} on {}{namespace}", self.hubsim, self.machine)
+        let set = if self.set.is_empty() { String::new() } else { format!(", with {}", self.set.join(" ")) };
+        printable(&format!("hubsim {} on {}{namespace}{set}", self.hubsim, self.machine))
     }
 }

@@ -1,7 +1,7 @@
 //! Line and bar charts, as SVG that takes its colours from the page.
 
 use super::metrics::number;
-use crate::markup::escape;
+use crate::report::escape;
 
 const WIDTH: f64 = 520.0;
 const HEIGHT: f64 = 220.0;

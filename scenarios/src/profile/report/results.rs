@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::checker::Verdict;
 use crate::profile::worker::protocol::Activity;
 
 pub(in crate::profile) const EMULATOR: &str = "emulator";
@@ -18,30 +19,14 @@ pub(in crate::profile) fn producer_part(name: &str) -> String {
     format!("producer {name}")
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum Verdict {
-    #[default]
-    Pass,
-    Inconclusive,
-    Fail,
-}
-
-impl Verdict {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Pass => "pass",
-            Self::Inconclusive => "inconclusive",
-            Self::Fail => "fail",
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Run {
     pub verdict: Verdict,
     /// Why it is not a pass.
     pub reasons: Vec<String>,
+    /// What to do about each failure.
+    #[serde(default)]
+    pub advice: Vec<String>,
     pub bottleneck: Option<Bottleneck>,
     pub notes: Vec<String>,
     pub seconds: f64,
@@ -102,7 +87,7 @@ pub(super) struct ProcessorResult {
     pub name: String,
     pub hub: String,
     pub instances: usize,
-    /// `processed`, or `delivered` for a command, whose handler cannot be seen.
+    /// `processed`, or `delivered` for a command that prints no markers.
     pub evidence: String,
     pub finished: bool,
     pub events: u64,
@@ -118,8 +103,18 @@ pub(super) struct ProcessorResult {
     pub backlog: u64,
     pub peak_backlog: u64,
     pub drain_seconds: Option<f64>,
-    /// Events a second while there was a backlog.
+    /// Events a second while there was a backlog; for a command, once its start-up was over.
     pub drain_rate: Option<f64>,
+    /// The most partitions that a command drained at once, if that was never all of them.
+    pub partitions_at_once: Option<usize>,
+    /// How long a command took to claim its partitions, where that is left out of its drain.
+    #[serde(default)]
+    pub ramp_seconds: f64,
+    /// Why a command's record cannot be trusted, and the checker's word on the worst that it did.
+    #[serde(skip)]
+    pub doubt: Option<String>,
+    #[serde(skip)]
+    pub advice: Vec<String>,
     pub instances_needed: Option<u64>,
     /// Where the profile has a deadline, and this processor drained a backlog to judge it by.
     pub deadline: Option<DeadlineResult>,
@@ -151,6 +146,9 @@ pub(super) struct Check {
     pub unread: u64,
     pub repeated: u64,
     pub reordered: u64,
+    /// Handled only after a checkpoint had passed them.
+    #[serde(default)]
+    pub ahead: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::fmt;
 use super::ProfileReport;
 use super::metrics::{METRICS, Spread, number};
 use super::results::{Check, HubResult, Latency, PERCENTILES, Run, processor_part, producer_part};
+use crate::checker::Verdict;
 
 /// The first row is the heading.
 pub(super) struct Table(pub Vec<Vec<String>>);
@@ -71,7 +72,7 @@ pub(super) fn summary(report: &ProfileReport) -> Table {
             [settings.into()]
                 .into_iter()
                 .chain(figures)
-                .chain([bottleneck, run.verdict.word().into()])
+                .chain([bottleneck, run.verdict.to_string()])
                 .collect(),
         )
     });
@@ -154,8 +155,9 @@ pub(super) fn findings(run: &Run) -> Vec<(&'static str, String)> {
     );
     let check =
         if checks().next().is_some() { check } else { "not done, since the run did not finish".into() };
-    let why = if run.verdict == super::Verdict::Fail { "Failed" } else { "In doubt" };
+    let why = if run.verdict == Verdict::Fail { "Failed" } else { "In doubt" };
     let reasons = run.reasons.iter().map(|reason| (why, reason.clone()));
     let notes = run.notes.iter().map(|note| ("Note", note.clone()));
-    reasons.chain([("Bottleneck", bottleneck), ("Check", check)]).chain(notes).collect()
+    let advice = run.advice.iter().map(|advice| ("To do", advice.clone()));
+    reasons.chain(advice).chain([("Bottleneck", bottleneck), ("Check", check)]).chain(notes).collect()
 }

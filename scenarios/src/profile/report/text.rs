@@ -5,6 +5,7 @@ use std::fmt;
 use super::metrics::number;
 use super::results::{Moment, rates};
 use super::{ProfileReport, tables};
+use crate::report::printable;
 
 impl fmt::Display for ProfileReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -22,12 +23,14 @@ impl fmt::Display for ProfileReport {
             findings
                 .extend(hubs.map(|hub| ("Spread", format!("{}: {}", hub.name, tables::by_partition(hub)))));
             let indent = if self.cells.len() == 1 { "" } else { "  " };
-            findings.iter().try_for_each(|(label, text)| writeln!(f, "{indent}{label:<12}{text}"))?;
+            findings
+                .iter()
+                .try_for_each(|(label, text)| writeln!(f, "{indent}{label:<12}{}", printable(text)))?;
             writeln!(f)?;
         }
         writeln!(f, "{}", tables::summary(self))?;
         self.unfinished.iter().try_for_each(|why| writeln!(f, "{why}"))?;
-        write!(f, "{}: {}; {}", self.profile, self.verdict.word(), self.provenance())
+        write!(f, "{}: {}; {}", self.profile, self.verdict, self.provenance())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Carries out a plan. Each run gets new processes and, unless the namespace is someone else's, a new emulator.
 
-mod deliveries;
+mod command;
+mod gauge;
 mod part;
 mod readers;
 mod service;
@@ -11,7 +12,7 @@ use std::ffi::OsString;
 use std::fmt;
 
 pub(super) use part::available_cores;
-pub(super) use session::{Measured, ReaderMeasured};
+pub(super) use session::{CommandMeasured, Measured, ReaderMeasured};
 
 use super::plan::ProfilePlan;
 use super::report::{Moment, ProfileReport, live_line};

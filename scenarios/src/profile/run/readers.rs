@@ -4,14 +4,17 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use hubsim_client::DEFAULT_CONSUMER_GROUP;
-use hubsim_emulator::JournalEvent;
+use tempfile::TempDir;
 
-use super::deliveries::Deliveries;
+use super::command::{CommandWatch, Traffic};
 use super::part::{Part, available_cores, pinned};
 use super::session::Stage;
 use super::{ProfileError, Result};
-use crate::application::{Application, Name, Secrets, Variables, expand, shell};
-use crate::profile::report::processor_part;
+use crate::application::{
+    Application, Line, Name, Screen, Secrets, Surroundings, Variables, expand, part, shell,
+};
+use crate::history::Names;
+use crate::profile::report::{EMULATOR, processor_part};
 use crate::profile::spec::{COMMAND_VARIABLES, Command, Processor, Spec};
 use crate::profile::worker::CONTAINER;
 use crate::profile::worker::protocol::{Addresses, ConsumeJob, Job, Order, Origin, Status, Tally};
@@ -27,8 +30,11 @@ pub(super) struct Readers {
     pub finishing: bool,
     pub parts: Vec<Part>,
     pub applications: Vec<Application>,
-    pub deliveries: Option<Deliveries>,
-    secrets: Secrets,
+    pub watch: Option<CommandWatch>,
+    /// What the run should say of the command's surroundings.
+    pub notes: Vec<String>,
+    pub secrets: Secrets,
+    scratch: Option<TempDir>,
 }
 
 /// Hands out cores in turn, from those that the processors share.
@@ -60,8 +66,10 @@ impl Readers {
             finishing: false,
             parts: Vec::new(),
             applications: Vec::new(),
-            deliveries: None,
+            watch: None,
+            notes: Vec::new(),
             secrets: Secrets::default(),
+            scratch: None,
         }
     }
 
@@ -73,6 +81,12 @@ impl Readers {
     ) -> Result<Self> {
         let mut readers = Self::new(name, stage.spec.hub_of(&settings.hub));
         let group = settings.group.as_deref().unwrap_or(name);
+        if let Some(admin) = stage.service.admin.as_ref().filter(|_| settings.command.is_some()) {
+            let (names, traffic) = readers.describe(stage, settings, group);
+            readers.watch =
+                Some(CommandWatch::open(admin, names, traffic).await.map_err(ProfileError::of(EMULATOR))?);
+            readers.scratch = Some(TempDir::with_prefix("hubsim-scratch-").map_err(ProfileError::from)?);
+        }
         for instance in 0..settings.instances {
             let cores = cores.take(settings.cores);
             if let Some(command) = &settings.command {
@@ -84,15 +98,26 @@ impl Readers {
                 );
             }
         }
-        if settings.command.is_some() {
-            let origins = stage.origins(&readers.hub);
-            let paced = origins.iter().all(|producer| producer.events == 0);
-            let rate = origins.iter().filter(|_| paced).map(|producer| producer.total_rate()).sum();
-            let backlog = origins.iter().map(|producer| producer.backlog).sum();
-            let (hub, partitions) = (stage.spec.hub_name(&readers.hub), stage.before[&readers.hub].len());
-            readers.deliveries = Some(Deliveries::new(hub, group, partitions, backlog, rate));
-        }
         Ok(readers)
+    }
+
+    /// What a command is to read.
+    fn describe(&self, stage: &Stage<'_>, settings: &Processor, group: &str) -> (Names, Traffic) {
+        let (spec, origins) = (stage.spec, stage.origins(&self.hub));
+        let groups = spec.processors.iter().map(|(name, processor)| processor.group.as_ref().unwrap_or(name));
+        let names = Names {
+            hub: spec.hub_name(&self.hub).into(),
+            group: group.into(),
+            container: settings.container.as_deref().unwrap_or(CONTAINER).into(),
+            key_name: part(&stage.service.distant.connection_string, "SharedAccessKeyName=").into(),
+            other_groups: groups.filter(|other| !other.eq_ignore_ascii_case(group)).cloned().collect(),
+        };
+        let paced = origins.iter().all(|producer| producer.events == 0);
+        let rate = origins.iter().filter(|_| paced).map(|producer| producer.total_rate()).sum();
+        let backlog = origins.iter().map(|producer| producer.backlog).sum();
+        // A limit on the sample's own drain is about the start too.
+        let holds_backlog = backlog > 0 && spec.deadline.is_some() && spec.thresholds.max_drain.is_none();
+        (names, Traffic { backlog, rate, holds_backlog })
     }
 
     /// Reads a hub after the run, only to learn what is in it.
@@ -161,7 +186,7 @@ impl Readers {
     ) -> Result<()> {
         let addresses = stage.service.distant.clone();
         let container = settings.container.as_deref().unwrap_or(CONTAINER);
-        let mut variables = Variables {
+        let ours = Variables {
             connection_string: addresses.connection_string,
             hub: stage.spec.hub_name(&self.hub).into(),
             group: group.into(),
@@ -169,8 +194,11 @@ impl Readers {
             blob_connection_string: addresses.blob_connection_string,
             admin: addresses.http,
             kafka: addresses.kafka,
-        }
-        .pairs();
+        };
+        let mut variables = ours.pairs();
+        variables.extend(
+            self.scratch.iter().map(|it| ("HUBSIM_SCRATCH".into(), it.path().to_string_lossy().into())),
+        );
         variables.push(("HUBSIM_BATCH".into(), settings.batch.to_string()));
         variables.push(("HUBSIM_PREFETCH".into(), settings.prefetch.to_string()));
         let expand = |text| expand(text, COMMAND_VARIABLES, &variables);
@@ -180,23 +208,29 @@ impl Readers {
             Command::Line(line) => shell(line),
             Command::Words(words) => words.iter().map(Into::into).collect(),
         };
-        let application = pinned(cores, || Application::start(&command, &variables, |_| true));
-        self.secrets = Secrets::among(&variables, command.iter().map(|word| word.to_string_lossy().into()));
+        let surroundings = Surroundings::new(&ours, variables, &stage.spec.keep_env);
+        let markers = self.watch.as_mut().map(CommandWatch::add_instance).unwrap_or_default();
+        let watch = move |line: Line<'_>| markers.find_in(line);
+        let application =
+            pinned(cores, || Application::start(&command, &surroundings.variables, Screen::Terminal, watch));
+        self.secrets =
+            surroundings.secrets(&Vec::from_iter(command.iter().map(|word| word.to_string_lossy().into())));
+        self.notes = surroundings.notes;
         self.applications.push(application.map_err(ProfileError::of(processor_part(&self.name)))?);
         Ok(())
     }
 
     /// Gives an order to every instance, and keeps the sum of their answers.
     pub async fn order(&mut self, order: Order, start: u64) -> Result<()> {
-        let Some(deliveries) = &mut self.deliveries else {
+        let Some(watch) = &mut self.watch else {
             self.status = order_all(&mut self.parts, order).await?;
             return Ok(());
         };
-        self.status = deliveries.status(start, crate::profile::ledger::now());
+        self.status = watch.status(start);
         // A command may well end by itself once it has read everything.
         let ended: Vec<_> = self.applications.iter_mut().map(Application::exit_status).collect();
         let crashed = ended.iter().position(|status| status.is_some_and(|status| !status.success()));
-        let never_read = ended.iter().all(Option::is_some) && deliveries.attached() == 0;
+        let never_read = ended.iter().all(Option::is_some) && watch.attached() == 0;
         match crashed.or(never_read.then_some(0)).and_then(|index| Some((index, ended[index]?))) {
             Some((index, status)) if !self.status.done => {
                 Err(self.complaint(index, format!("ended early ({status})")).await)
@@ -207,12 +241,12 @@ impl Readers {
 
     /// Whether a command has opened nothing, and goes on using names of its own.
     pub fn is_misnamed(&self) -> bool {
-        self.deliveries.as_ref().is_some_and(|given| given.attached() == 0 && given.misnamed.has_lasted())
+        self.watch.as_ref().is_some_and(|watch| watch.attached() == 0 && watch.recorder.misnamed.has_lasted())
     }
 
     pub async fn never_opened(&mut self, spec: &Spec) -> ProfileError {
         let (name, hub) = (&self.name, &self.hub);
-        let likely = match self.deliveries.as_ref().map(|given| given.misnamed.name()) {
+        let likely = match self.watch.as_ref().map(|watch| watch.recorder.misnamed.name()) {
             Some(Some(Name::Hub(used))) => {
                 format!(": it asks for the hub '{used}'; set hubs.{hub}.name to that")
             }
@@ -251,13 +285,6 @@ impl Readers {
         }
         futures_util::future::join_all(self.parts.into_iter().map(Part::stop)).await;
     }
-}
-
-/// Whether `event` is one of the profile's processors attaching as it was told to.
-pub(super) fn is_a_processor(spec: &Spec, event: &JournalEvent) -> bool {
-    let JournalEvent::Attached(reader) = event else { return false };
-    let mut groups = spec.processors.iter().map(|(name, processor)| processor.group.as_ref().unwrap_or(name));
-    reader.subject.group.as_ref().is_none_or(|used| groups.any(|group| group.eq_ignore_ascii_case(used)))
 }
 
 pub(super) async fn order_all(parts: &mut [Part], order: Order) -> Result<Status> {

@@ -8,11 +8,14 @@ use hubsim_emulator::{Admin, Failover, Limits, Promotion};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::gauge::Steady;
 use super::part::Part;
-use super::readers::{Cores, Readers, is_a_processor, order_all, tally_all};
+use super::readers::{Cores, Readers, order_all, tally_all};
 use super::service::{Marks, Service};
 use super::usage::Usage;
 use super::{ProfileError, Result, Step};
+use crate::application::Application;
+use crate::checker::{Evidence, Findings};
 use crate::profile::ledger::now;
 use crate::profile::plan::Target;
 use crate::profile::report::{
@@ -21,6 +24,7 @@ use crate::profile::report::{
 use crate::profile::spec::{Producer, Spec};
 use crate::profile::worker::REGIONS;
 use crate::profile::worker::protocol::{Job, Order, ProduceJob, Status, Tally};
+use crate::stage::JournalReader;
 
 const POLL: Duration = Duration::from_millis(100);
 /// Outside the measured time, where a poll's cost does not matter.
@@ -55,9 +59,21 @@ pub(in crate::profile) struct ReaderMeasured {
     pub tallies: Vec<Tally>,
     pub distinct: u64,
     pub done: bool,
-    /// For a command: how many stored events it was never given.
-    pub undelivered: Option<u64>,
+    pub command: Option<CommandMeasured>,
     pub head_start: HeadStart,
+    pub notes: Vec<String>,
+}
+
+pub(in crate::profile) struct CommandMeasured {
+    pub evidence: Evidence,
+    pub findings: Findings,
+    /// Stored events that it passed over, and those that it did not reach.
+    pub missing: u64,
+    pub unread: u64,
+    pub steady: Option<Steady>,
+    /// How long it took to claim its partitions, if the backlog was kept from it meanwhile.
+    pub ramp_seconds: f64,
+    pub unreadable_marker: Option<String>,
 }
 
 /// A command cannot be held back while the others start, so it can be reading a backlog before the run's clock starts.
@@ -93,7 +109,7 @@ struct Session<'a> {
     producers: Vec<(Vec<Part>, Status)>,
     readers: Vec<Readers>,
     /// Followed only for a user's command.
-    journal: Option<String>,
+    journal: Option<JournalReader>,
     measured: Measured,
 }
 
@@ -204,8 +220,7 @@ impl Session<'_> {
         let spec = self.stage.spec;
         self.throttle(spec.throughput_units).await?;
         if let Some(admin) = self.admin().filter(|_| spec.processors.values().any(|p| p.command.is_some())) {
-            self.journal =
-                Some(admin.journal(Some("latest")).await.map_err(ProfileError::of(EMULATOR))?.next);
+            self.journal = Some(JournalReader::open(admin).await.map_err(ProfileError::of(EMULATOR))?);
         }
         let mut cores = Cores::new(spec.cores);
         for (name, settings) in &spec.processors {
@@ -213,14 +228,15 @@ impl Session<'_> {
         }
         let draining = self.backlog() > 0 || self.measured.read_only;
         self.order_readers(if draining { Order::Status } else { Order::Go(0) }).await?;
-        let awaited = |readers: &Readers| match (&readers.deliveries, draining) {
-            (deliveries, true) => deliveries.as_ref().is_some_and(|given| given.attached() == 0),
+        let awaited = |readers: &Readers| match (&readers.watch, draining) {
+            (watch, true) => watch.as_ref().is_some_and(|watch| watch.attached() == 0 || watch.is_held()),
             (_, false) => !readers.status.ready,
         };
-        let deadline = Instant::now() + spec.patience.max(MIN_SETUP_PATIENCE);
+        let mut progress = Progress::new(spec.patience.max(LONGEST_PAUSE_IN_CLAIMS));
         while let Some(late) = self.readers.iter().position(awaited) {
             let late = &mut self.readers[late];
-            if Instant::now() > deadline || late.is_misnamed() {
+            let attaches = late.watch.as_ref().map_or(0, |watch| watch.recorder.history.attaches);
+            if !progress.is_alive(attaches) || late.is_misnamed() {
                 return Err(late.never_opened(spec).await);
             }
             tell(Step::AwaitingReaders);
@@ -240,20 +256,15 @@ impl Session<'_> {
     }
 
     async fn order_readers(&mut self, order: Order) -> Result<()> {
-        while let Some((admin, cursor)) = self.admin().zip(self.journal.as_deref()) {
-            let page = admin.journal(Some(cursor)).await.map_err(ProfileError::of(EMULATOR))?;
-            for deliveries in self.readers.iter_mut().filter_map(|readers| readers.deliveries.as_mut()) {
-                for event in page.entries.iter().map(|entry| &entry.event) {
-                    deliveries.note(event);
-                    if !is_a_processor(self.stage.spec, event) {
-                        deliveries.note_names(event);
-                    }
-                }
-            }
-            self.measured.journal_overflowed |= page.gap;
-            self.journal = Some(page.next);
-            if !page.more {
-                break;
+        if let Some(journal) = &mut self.journal {
+            self.readers.iter().flat_map(|readers| &readers.applications).for_each(Application::read_output);
+            let watches = self.readers.iter_mut().filter_map(|readers| readers.watch.as_mut());
+            let mut watches = Vec::from_iter(watches.map(|watch| (watch.listen(), watch)));
+            let read =
+                journal.read(|event| watches.iter_mut().for_each(|(_, watch)| watch.recorder.take(0, event)));
+            self.measured.journal_overflowed |= !read.await.map_err(ProfileError::of(EMULATOR))?;
+            for (output_read, watch) in watches {
+                watch.hear(output_read).await.map_err(ProfileError::of(EMULATOR))?;
             }
         }
         for readers in &mut self.readers {
@@ -271,7 +282,7 @@ impl Session<'_> {
         for readers in &self.readers {
             let ids =
                 readers.parts.iter().map(Part::id).chain(readers.applications.iter().map(|app| app.id()));
-            usage.watch(&processor_part(&readers.name), ids, readers.deliveries.is_some());
+            usage.watch(&processor_part(&readers.name), ids, readers.watch.is_some());
         }
         usage.watch(PROFILER, [Some(std::process::id())], false);
         usage
@@ -334,10 +345,8 @@ impl Session<'_> {
             self.readers.iter_mut().filter(|readers| !readers.finishing && !fed.contains(&&readers.hub))
         {
             readers.finishing = true;
-            if let Some((deliveries, admin)) =
-                readers.deliveries.as_mut().zip(self.stage.service.admin.as_ref())
-            {
-                deliveries.finish_at(
+            if let Some((watch, admin)) = readers.watch.as_mut().zip(self.stage.service.admin.as_ref()) {
+                watch.finish_at(
                     admin.hub(spec.hub_name(&readers.hub)).await.map_err(ProfileError::of(EMULATOR))?,
                 );
             }
@@ -381,16 +390,12 @@ impl Session<'_> {
         }
         for readers in &mut self.readers {
             let mut measured = collected(readers).await?;
-            if let Some((deliveries, admin)) =
-                readers.deliveries.as_ref().zip(self.stage.service.admin.as_ref())
+            if let Some((tally, mut command, head_start)) =
+                readers.watch.as_ref().map(|watch| watch.measured())
             {
-                let hub = admin
-                    .hub(self.stage.spec.hub_name(&readers.hub))
-                    .await
-                    .map_err(ProfileError::of(EMULATOR))?;
-                let (tally, undelivered) = deliveries.tally(&hub);
-                (measured.tallies, measured.undelivered) = (vec![tally], Some(undelivered));
-                measured.head_start = deliveries.head_start;
+                command.unreadable_marker = command.unreadable_marker.map(|line| readers.secrets.hide(&line));
+                (measured.tallies, measured.command, measured.head_start) =
+                    (vec![tally], Some(command), head_start);
             }
             self.measured.processors.push(measured);
         }
@@ -444,12 +449,16 @@ async fn collected(readers: &mut Readers) -> Result<ReaderMeasured> {
         tallies,
         distinct: readers.status.events,
         done: readers.status.done,
+        notes: readers.notes.clone(),
         ..ReaderMeasured::default()
     })
 }
 
 /// A short `patience` is meant for the measured time, not for setting up and checking.
 const MIN_SETUP_PATIENCE: Duration = Duration::from_secs(30);
+
+/// With default timers, some SDKs claim one partition in 30 s.
+const LONGEST_PAUSE_IN_CLAIMS: Duration = Duration::from_secs(60);
 
 /// Gives up on a count that has stood still for too long.
 struct Progress {

@@ -1,5 +1,6 @@
 //! Sets of events, held as ranges, so that their size follows the number of gaps and not of events.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};
 
@@ -43,6 +44,16 @@ impl Span {
     pub fn clip(self, from: u64, until: u64) -> Option<Self> {
         let (first, last) = (self.first.max(from), self.last.min(until.checked_sub(1)?));
         (first <= last).then_some(Self { first, last, ..self })
+    }
+
+    /// The part that comes after `from`, and not after `until`.
+    pub fn between(self, from: Option<Position>, until: Position) -> Option<Self> {
+        let edge = |(segment, sequence): Position| match segment.cmp(&self.segment) {
+            Ordering::Less => 0,
+            Ordering::Equal => sequence.saturating_add(1),
+            Ordering::Greater => u64::MAX,
+        };
+        self.clip(from.map_or(0, edge), edge(until))
     }
 
     /// Takes in `next` if it follows on directly.
@@ -143,6 +154,10 @@ impl Events {
         self.0.range((track, 0)..=(track, u64::MAX)).flat_map(spans_of)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.spans().next().is_none()
+    }
+
     pub fn count(&self) -> u64 {
         self.spans().map(Span::count).sum()
     }
@@ -151,8 +166,14 @@ impl Events {
 impl FromIterator<Span> for Events {
     fn from_iter<T: IntoIterator<Item = Span>>(spans: T) -> Self {
         let mut events = Self::default();
-        spans.into_iter().for_each(|span| events.insert(span));
+        events.extend(spans);
         events
+    }
+}
+
+impl Extend<Span> for Events {
+    fn extend<T: IntoIterator<Item = Span>>(&mut self, spans: T) {
+        spans.into_iter().for_each(|span| self.insert(span));
     }
 }
 

@@ -1,19 +1,17 @@
 //! JUnit XML, for CI.
 
-use super::DrillReport;
+use super::escape;
 use crate::checker::Verdict;
-use crate::drill::Matrix;
-use crate::markup::escape;
 
-struct Case {
-    name: String,
-    verdict: Verdict,
-    message: String,
-    detail: String,
-    seconds: f64,
+pub(crate) struct TestCase {
+    pub name: String,
+    pub verdict: Verdict,
+    pub message: String,
+    pub detail: String,
+    pub seconds: f64,
 }
 
-fn suite(name: &str, cases: &[Case]) -> String {
+pub(crate) fn test_suite(name: &str, cases: &[TestCase]) -> String {
     let count = |verdict| cases.iter().filter(|case| case.verdict == verdict).count();
     let (name, seconds) = (escape(name), cases.iter().map(|case| case.seconds).sum::<f64>());
     let mut xml = format!(
@@ -38,26 +36,4 @@ fn suite(name: &str, cases: &[Case]) -> String {
         );
     }
     xml + "</testsuite>\n</testsuites>\n"
-}
-
-impl DrillReport {
-    /// As JUnit XML with one test case.
-    pub fn to_junit(&self) -> String {
-        let (name, message) = (self.drill.clone(), self.reasons.join("; "));
-        suite(
-            &self.drill,
-            &[Case { name, verdict: self.verdict, message, detail: self.to_string(), seconds: self.seconds }],
-        )
-    }
-}
-
-impl Matrix {
-    /// As JUnit XML with one test case.
-    pub fn to_junit(&self) -> String {
-        let (name, message) = (Self::NAME.into(), "see the table".into());
-        suite(
-            Self::NAME,
-            &[Case { name, verdict: self.verdict, message, detail: self.to_string(), seconds: 0.0 }],
-        )
-    }
 }

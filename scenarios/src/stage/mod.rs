@@ -1,19 +1,28 @@
-//! The emulator that a drill runs on, and the namespaces, hub and container that it makes there.
+//! The emulator under a run, ours or one that is up, with the namespaces and the hub that the run makes there.
 
+mod journal;
+
+use std::error::Error;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use hubsim_client::{ClientOptions, RetryOptions};
 use hubsim_emulator::{Admin, AdminError, Builder, Emulator, Endpoints, Listener, NewHub, Port};
+pub use journal::JournalReader;
 use tempfile::TempDir;
-
-use super::Halt;
-use super::observer::Observer;
-use super::store::Store;
-use crate::drill::{Drill, DrillError, DrillOptions, Step};
 
 /// The drill's own readers use this group, so that they neither displace the consumer nor count as it.
 pub const AUDIT_GROUP: &str = "hubsim-audit";
+
+#[derive(Clone, Default)]
+pub struct StageOptions {
+    /// An emulator that is already up, and the namespace to use there and leave.
+    pub admin: Option<Admin>,
+    pub namespace: Option<String>,
+    /// The host by which applications reach this machine.
+    pub advertised_host: Option<String>,
+    pub tls: bool,
+}
 
 pub struct Stage {
     /// Declared before its directory, so that it stops before that goes.
@@ -28,21 +37,14 @@ pub struct Stage {
     pub hub: NewHub,
     /// Whether readers see only what is replicated.
     pub hides_unreplicated: bool,
+    /// How long a promotion keeps the namespace busy.
+    pub switch_time: Duration,
     alias: Option<String>,
     to_delete: Vec<String>,
 }
 
-fn unavailable(error: impl ToString) -> DrillError {
-    DrillError::Unavailable(error.to_string())
-}
-
-/// A refusal is the drill's mistake. Anything else is the emulator's absence.
-fn blame(error: AdminError, mistake: impl FnOnce(AdminError) -> DrillError) -> DrillError {
-    if error.code().is_some() { mistake(error) } else { unavailable(error) }
-}
-
 impl Stage {
-    pub async fn open(options: &DrillOptions) -> Result<Self, DrillError> {
+    pub async fn open(options: &StageOptions) -> Result<Self, Box<dyn Error + Send + Sync>> {
         let (mut own, mut builder, mut to_delete) = (None, None, Vec::new());
         let admin = match &options.admin {
             Some(admin) => {
@@ -52,20 +54,20 @@ impl Stage {
                     .unwrap_or_else(|| format!("drill-{:08x}", rand::random::<u32>()));
                 match admin.create_namespace(&name).await {
                     Err(error) if error.code() == Some("exists") && options.namespace.is_some() => {}
-                    made => drop(made.map_err(unavailable)?),
+                    made => drop(made?),
                 }
                 to_delete.extend(options.namespace.is_none().then(|| name.clone()));
                 admin.in_namespace(name)
             }
             None => {
-                let data = TempDir::with_prefix("hubsim-drill-").map_err(unavailable)?;
+                let data = TempDir::with_prefix("hubsim-drill-")?;
                 let described = describe(options).data(data.path());
-                let emulator = own.insert(described.clone().start().await.map_err(unavailable)?);
+                let emulator = own.insert(described.clone().start().await?);
                 builder = Some((described, data));
                 emulator.admin().clone()
             }
         };
-        let namespace = admin.namespace().await.map_err(unavailable)?;
+        let namespace = admin.namespace().await?;
         let admin = admin.in_namespace(namespace.name);
         Ok(Self {
             own,
@@ -76,65 +78,36 @@ impl Stage {
             blob_connection_string: namespace.blob_connection_string,
             hub: NewHub::new("", 0),
             hides_unreplicated: false,
+            switch_time: Duration::ZERO,
             alias: None,
             to_delete,
         })
     }
 
-    pub async fn prepare(
-        &mut self,
-        drill: &Drill,
-        options: &DrillOptions,
-    ) -> Result<(Store, Observer), DrillError> {
-        let plan = &drill.plan;
-        self.hub = NewHub::new(plan.hub(), plan.partitions()).group(AUDIT_GROUP);
-        if !plan.group().eq_ignore_ascii_case(hubsim_client::DEFAULT_CONSUMER_GROUP) {
-            self.hub.groups.push(plan.group().into());
-        }
-        let place = plan.hub.as_ref().map_or(0..0, |hub| hub.span());
-        let hub =
-            self.make_hub(options).await.map_err(|error| blame(error, |why| drill.mistake(place, why)))?;
-        self.set_policies(drill, options).await?;
-        if let Some(geo) = &plan.geo {
-            let enabled = self.admin.enable_geo(geo.get_ref().clone()).await;
-            enabled.map_err(|error| blame(error, |why| drill.mistake(geo.span(), why)))?;
-        }
-        // Tried on the emulator itself, so that a bad fault is reported now, and by the one set of rules.
-        for (index, step) in plan.steps.iter().enumerate() {
-            let Step::Fault(fault) = step.get_ref() else { continue };
-            let tried = self.admin.add_fault((**fault).clone()).await;
-            let tried = tried.map_err(|error| blame(error, |why| drill.mistake_in_step(index, why)))?;
-            self.admin.remove_fault(&tried.name).await.map_err(unavailable)?;
-        }
-        if plan.has_step(|step| *step == Step::AliasFailover) {
-            self.pair().await.map_err(unavailable)?;
-        }
-        let store = Store::open(drill, options, &self.blob_connection_string).await?;
-        Ok((store, Observer::start(self, plan, hub).await.map_err(unavailable)?))
-    }
-
     /// Returns its incarnation.
-    async fn make_hub(&self, options: &DrillOptions) -> Result<u64, AdminError> {
-        // The drill's own emulator starts with Microsoft's `eh1`, which the drill may want to name.
-        if options.admin.is_none() && self.admin.hub(&self.hub.name).await.is_ok() {
+    pub async fn make_hub(&mut self, hub: NewHub) -> Result<u64, AdminError> {
+        self.hub = hub.group(AUDIT_GROUP);
+        // Our own emulator starts with Microsoft's `eh1`, which a run may want to name.
+        if self.own.is_some() && self.admin.hub(&self.hub.name).await.is_ok() {
             self.admin.delete_hub(&self.hub.name).await?;
         }
         Ok(self.admin.create_hub(self.hub.clone()).await?.incarnation)
     }
 
-    async fn set_policies(&mut self, drill: &Drill, options: &DrillOptions) -> Result<(), DrillError> {
-        for (name, value) in &drill.plan.policies {
-            let set = self.admin.set_policies([(name.as_str(), value.get_ref().as_str())]).await;
-            set.map_err(|error| blame(error, |why| drill.mistake(value.span(), why)))?;
-        }
-        let chosen = options.policies.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let policies = self.admin.set_policies(chosen).await;
-        let policies = policies.map_err(|error| blame(error, |why| DrillError::Invalid(why.to_string())))?;
-        self.hides_unreplicated = policies.iter().any(|policy| policy.value == "replicated-only");
+    pub async fn set_policies<'a>(
+        &mut self,
+        values: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<(), AdminError> {
+        let policies = self.admin.set_policies(values).await?;
+        let value_of =
+            |name| policies.iter().find(|policy| policy.name == name).map_or("", |policy| &policy.value);
+        self.hides_unreplicated = value_of("visibility") == "replicated-only";
+        self.switch_time = humantime::parse_duration(value_of("switch-time")).unwrap_or_default();
         Ok(())
     }
 
-    async fn pair(&mut self) -> Result<(), AdminError> {
+    /// Puts an alias in front of the namespace, with an empty one behind it.
+    pub async fn pair(&mut self) -> Result<(), AdminError> {
         let name = format!("drill-{:08x}", rand::random::<u32>());
         let secondary = format!("{name}-secondary");
         let alias = self.admin.pair_alias(&name, &secondary).await?;
@@ -164,9 +137,9 @@ impl Stage {
         Ok(ClientOptions::new(&self.connection_string, &self.hub.name)?.identifier(identifier).retry(retry))
     }
 
-    pub async fn restart(&mut self) -> Result<(), Halt> {
+    pub async fn restart(&mut self) -> Result<(), String> {
         let Some(((builder, _), old)) = self.builder.as_ref().zip(self.own.take()) else {
-            return Err(Halt::Broke("a drill can restart only an emulator of its own".into()));
+            return Err("a drill can restart only an emulator of its own".into());
         };
         let builder = on_ports_of(builder.clone(), old.endpoints());
         let _ = tokio::task::spawn_blocking(move || drop(old)).await;
@@ -176,7 +149,7 @@ impl Stage {
             match builder.clone().start().await {
                 Ok(emulator) => break self.own = Some(emulator),
                 Err(_) if tries.next().is_some() => tokio::time::sleep(Duration::from_millis(200)).await,
-                Err(error) => return Err(Halt::Blind(format!("the emulator did not start again: {error}"))),
+                Err(error) => return Err(format!("the emulator did not start again: {error}")),
             }
         }
         Ok(())
@@ -197,7 +170,7 @@ impl Stage {
     }
 }
 
-fn describe(options: &DrillOptions) -> Builder {
+fn describe(options: &StageOptions) -> Builder {
     // SDKs take no other port for TLS without a change to their code.
     let builder = Emulator::builder().port(Listener::Amqps, Port::Number(if options.tls { 5671 } else { 0 }));
     match options.advertised_host.as_deref() {

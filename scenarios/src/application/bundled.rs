@@ -1,29 +1,41 @@
-//! The bundled client as a drill's consumer: a processor that checkpoints every batch, and keeps a record.
+//! The bundled client as a drill's consumer: a processor that checkpoints every batch, and marks every event.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hubsim_client::{
     BlobStore, ClientOptions, ErrorKind, EventHandler, HandlerError, Operation, PartitionContext, Processor,
     ProcessorError, ReceivedEvent,
 };
+use parking_lot::Mutex;
 
-use super::consumers::{Notebook, Said};
-use super::sender::id_of;
+use super::{Marker, Markers};
+use crate::workload::ID_PROPERTY;
 
 /// Short, so that a drill takes seconds. The drill releases what a killed instance owned, so the expiry can be
 /// long enough for any load.
 const CYCLE: Duration = Duration::from_millis(40);
 const EXPIRY: Duration = Duration::from_secs(30);
 
-struct Recorder(Notebook);
+/// An error that the processor reported.
+pub struct Complaint {
+    pub line: String,
+    /// The partition and the reason, if it is a failure that only the client knows of. The journal has the rest.
+    pub failure: Option<(u32, String)>,
+}
 
-impl EventHandler for Recorder {
+pub type Complaints = Arc<Mutex<Vec<Complaint>>>;
+
+struct Handler(Markers, Complaints);
+
+impl EventHandler for Handler {
     async fn events(
         &self,
         partition: &PartitionContext,
         events: Vec<ReceivedEvent>,
     ) -> Result<(), HandlerError> {
-        events.iter().filter_map(id_of).for_each(|id| self.0.write(Said::Id(id)));
+        let ids = events.iter().filter_map(|event| event.property(ID_PROPERTY)?.as_str());
+        ids.for_each(|id| self.0.push(Marker::of_id(id)));
         if let Some(last) = events.last() {
             // A failure goes to `error`, and the next batch tries again.
             let _ = partition.checkpoint(last).await;
@@ -33,13 +45,10 @@ impl EventHandler for Recorder {
 
     fn error(&self, report: &ProcessorError) {
         let partition = report.partition_id.as_ref().and_then(|id| id.parse().ok());
-        // The journal has the service's refusals. These are the failures that only the client knows of.
         let is_its_own = matches!(report.error.kind(), ErrorKind::BadCheckpoint | ErrorKind::Protocol)
             && report.operation != Operation::WriteCheckpoint;
-        if let Some(partition) = partition.filter(|_| is_its_own) {
-            self.0.write(Said::Failure { partition, reason: report.error.to_string() });
-        }
-        self.0.write(Said::Line(report.to_string()));
+        let failure = partition.filter(|_| is_its_own).map(|partition| (partition, report.error.to_string()));
+        self.1.lock().push(Complaint { line: report.to_string(), failure });
     }
 }
 
@@ -48,8 +57,8 @@ pub async fn start(
     group: &str,
     store: BlobStore,
     seed: u64,
-    notebook: Notebook,
+    (markers, complaints): (Markers, Complaints),
 ) -> hubsim_client::Result<Processor> {
     let builder = Processor::builder(options, group).store(store).cycle(CYCLE, EXPIRY).seed(seed);
-    builder.batch(500, Duration::ZERO).prefetch(1000).start(Recorder(notebook)).await
+    builder.batch(500, Duration::ZERO).prefetch(1000).start(Handler(markers, complaints)).await
 }

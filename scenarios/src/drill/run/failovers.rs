@@ -1,0 +1,123 @@
+//! The steps that change what the hub's name leads to.
+
+use std::time::Instant;
+
+use hubsim_emulator::Promotion;
+
+use super::{Halt, Run};
+use crate::drill::{Condition, Trap};
+use crate::history::{Fact, Span};
+
+impl Run<'_> {
+    pub(super) async fn fail_over(&mut self, to: &str, forced: bool) -> Result<(), Halt> {
+        // What a cut takes can no longer be looked up, so the load stands still for that moment.
+        if forced {
+            self.pause_load().await?;
+        }
+        let checkpoints =
+            Vec::from_iter(self.partitions().map(|partition| self.history().checkpoint_at(partition)));
+        let (admin, region, cuts, began) =
+            (self.stage.admin.clone(), to.to_owned(), self.history().cuts.len(), Instant::now());
+        let promotion = if forced { Promotion::Forced } else { Promotion::Planned };
+        self.faults.is_promoting = true;
+        let limit = self.patience + self.stage.switch_time;
+        let done = self.meanwhile(limit, async move { admin.failover(&region, promotion).await }).await?;
+        self.faults.is_promoting = false;
+        done.ok_or_else(|| {
+            Halt::Broke(format!("waited {} for the failover; is replication paused?", self.patience_text()))
+        })??;
+        self.learn_regions().await?;
+
+        let (step, is_running) = (self.steps.len(), self.consumers.running() > 0);
+        let consumer = if is_running { "running" } else { "stopped" };
+        let refused = match began.elapsed().as_secs() {
+            0 => String::new(),
+            seconds => format!(", after {seconds} s of refusals"),
+        };
+        self.traps.sprang(
+            Trap::Promotion,
+            step,
+            format!("{to} was promoted under a {consumer} consumer{refused}"),
+        );
+        self.note_under_load();
+        if forced {
+            let cut = Vec::from_iter(self.history().cuts[cuts..].iter().map(|(span, _)| *span));
+            cut.iter().for_each(|span| self.sends.note_cut(*span));
+            let holds_checkpoint = |span: &Span| {
+                checkpoints[span.track.partition as usize]
+                    .is_some_and(|at| (span.start()..=span.end()).contains(&at))
+            };
+            self.judge_cut(is_running, &cut, cut.iter().any(holds_checkpoint));
+            self.resume_load();
+        }
+        Ok(())
+    }
+
+    fn judge_cut(&mut self, is_running: bool, cut: &[Span], holds_checkpoint: bool) {
+        let trap = if is_running { Trap::CutWhileRunning } else { Trap::CutWhileStopped };
+        let had: u64 =
+            cut.iter().flat_map(|span| self.history().delivered.given.within(*span)).map(Span::count).sum();
+        let evidence = format!("the failover cut {had} events that the consumer had been sent");
+        if self.stage.hides_unreplicated {
+            self.traps.missed(trap, false, "readers see only what is replicated");
+        } else if had == 0 {
+            self.traps.missed(trap, true, "the failover cut nothing that the consumer had been sent");
+        } else if holds_checkpoint {
+            self.traps.sprang(
+                trap,
+                self.steps.len(),
+                format!("{evidence}, and its checkpoint was among them"),
+            );
+        } else if is_running || self.history().checkpoints == 0 {
+            self.traps.sprang(trap, self.steps.len(), evidence);
+        } else {
+            self.traps.missed(trap, true, "no checkpoint was among the events that were cut");
+        }
+    }
+
+    /// Puts an empty hub in the place of the drill's, by moving the alias or by making it again.
+    pub(super) async fn replace_hub(&mut self, by_alias: bool) -> Result<(), Halt> {
+        self.pause_load().await?;
+        let old = Vec::from_iter(self.history().log.spans());
+        old.iter().for_each(|span| self.sends.note_cut(*span));
+        let incarnation = if by_alias {
+            self.end_faults().await?;
+            // The hold must be there before the consumers are.
+            if self.faults.is_holding {
+                self.stage.namespaces[1].add_fault(self.hold()).await?;
+            }
+            self.stage.fail_over_alias().await?;
+            self.stage.admin.hub(&self.stage.hub.name).await?.incarnation
+        } else {
+            self.stage.admin.delete_hub(&self.stage.hub.name).await?;
+            self.observe().await?;
+            self.stage.admin.create_hub(self.stage.hub.clone()).await?.incarnation
+        };
+        self.recorder.reborn(incarnation, by_alias);
+        self.learn_regions().await?;
+        let events: u64 = old.iter().map(|span| span.count()).sum();
+        self.traps.sprang(
+            Trap::NewHub,
+            self.steps.len(),
+            format!("an empty hub took the place of one with {events} events"),
+        );
+        self.note_under_load();
+        self.resume_load();
+        Ok(())
+    }
+
+    pub(super) async fn restart_emulator(&mut self) -> Result<(), Halt> {
+        // The journal goes with the emulator, so nothing may be on its way.
+        self.pause_load().await?;
+        if self.consumers.running() > 0 {
+            self.wait_for(Condition::Read).await?;
+        }
+        self.observe().await?;
+        self.stage.restart().await.map_err(Halt::Blind)?;
+        self.journals.iter_mut().for_each(|journal| journal.rewind());
+        self.recorder.record(Fact::Restarted);
+        self.traps.sprang(Trap::ServiceRestart, self.steps.len(), "every connection was lost");
+        self.resume_load();
+        Ok(())
+    }
+}

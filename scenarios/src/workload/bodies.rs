@@ -1,0 +1,70 @@
+//! Event bodies, from the lines of a file.
+
+use std::path::Path;
+
+use super::{EventId, Identity};
+use crate::toml_file::{FileError, read_text};
+
+const FILE_LIMIT: u64 = 64 << 20;
+/// Each is kept apart, which for a short one takes far more than its text.
+const LINES_LIMIT: usize = 1_000_000;
+/// Leaves room for the envelope in a message of 1 MiB.
+const BODY_LIMIT: usize = 1000 << 10;
+/// The first three name the event.
+const PLACEHOLDERS: [&str; 4] = ["id", "uuid", "number", "key"];
+
+pub struct Bodies(Vec<String>);
+
+/// All of one size, so that offsets are the same under every seed.
+impl Default for Bodies {
+    fn default() -> Self {
+        Self(vec![r#"{"id":"{{id}}","key":"{{key}}"}"#.into()])
+    }
+}
+
+/// Templates are often written `{{ id }}`.
+fn tidied(line: &str) -> String {
+    let tidy = |line: String, name| line.replace(&format!("{{{{ {name} }}}}"), &format!("{{{{{name}}}}}"));
+    if line.contains("{{ ") { PLACEHOLDERS.iter().fold(line.into(), tidy) } else { line.into() }
+}
+
+impl Bodies {
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        let mistake = |line, message: &str| FileError {
+            file: path.display().to_string(),
+            line,
+            message: message.into(),
+        };
+        let text = read_text(path, FILE_LIMIT)?;
+        if text.lines().nth(LINES_LIMIT).is_some() {
+            return Err(mistake(None, "a file of bodies has at most 1000000 lines"));
+        }
+        let mut bodies = Vec::new();
+        for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
+            if line.len() > BODY_LIMIT {
+                return Err(mistake(Some(number), "a body is at most 1000 KiB"));
+            } else if matches!(line.trim(), "[" | "{") {
+                let why = "this starts JSON of several lines; put one whole body on each line";
+                return Err(mistake(Some(number), why));
+            }
+            bodies.push(tidied(line));
+        }
+        if bodies.is_empty() {
+            Err(mistake(None, "it has no bodies; put one on each line"))
+        } else {
+            Ok(Self(bodies))
+        }
+    }
+
+    pub fn of(&self, id: EventId, identity: &Identity) -> String {
+        let template = &self.0[(identity.number(id) % self.0.len() as u64) as usize];
+        if !template.contains("{{") {
+            return template.clone();
+        }
+        let values = identity.forms(id).into_iter().chain([identity.key(id).into()]);
+        PLACEHOLDERS
+            .iter()
+            .zip(values)
+            .fold(template.clone(), |body, (name, value)| body.replace(&format!("{{{{{name}}}}}"), &value))
+    }
+}
