@@ -22,8 +22,8 @@ mod workload;
 
 pub use checker::{Anomaly, AnomalyKind, Bound, Counts, Evidence, Expectations, LagSample, Verdict};
 pub use drill::{
-    Condition, ConsumerOutput, Drill, DrillConsumer, DrillError, DrillOptions, DrillReport, Moment, Rerun,
-    Step, StepRecord, Trap, TrapRecord,
+    Condition, ConsumerOutput, Drill, DrillConsumer, DrillError, DrillOptions, DrillReport, Exploration,
+    LeftOut, Milestone, Moment, Rerun, Step, StepRecord, Suite, Trap, TrapRecord,
 };
 pub use toml_file::FileError;
 
@@ -46,7 +46,9 @@ pub mod unstable {
 #[doc(hidden)]
 pub mod internals {
     pub use crate::checker::{Findings, check};
-    pub use crate::history::{Attach, Checkpoint, Contact, Cutter, Fact, History, Span, Track, Trouble};
+    pub use crate::history::{
+        Attach, Checkpoint, Contact, Cutter, Destination, Events, Fact, History, Span, Track, Trouble,
+    };
 }
 
 /// In one hub, in Azure and in the emulator.

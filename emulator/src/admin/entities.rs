@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::Method;
 use serde::Deserialize;
 
@@ -9,6 +10,29 @@ use super::{Admin, AdminError};
 use crate::api::{
     ClockAdvance, EventIdentity, HubChange, HubInfo, JournalPage, Named, NamespaceInfo, NewHub,
 };
+
+#[derive(Deserialize)]
+struct Listing {
+    events: Vec<Listed>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    segment: u64,
+    sequence: u64,
+    offset: String,
+    key: Option<String>,
+    body: String,
+    base64: bool,
+    properties: Vec<ListedProperty>,
+    system_properties: Vec<ListedProperty>,
+}
+
+#[derive(Deserialize)]
+struct ListedProperty {
+    name: String,
+    value: String,
+}
 
 impl Admin {
     /// Describes this client's namespace.
@@ -76,42 +100,38 @@ impl Admin {
         self.call(Method::DELETE, &["hubs", hub, "groups", group]).send().await
     }
 
-    /// Some hundreds of a partition's events, from the first or from after a sequence number, with one
-    /// property of each. This is no reader, so no fault strikes it and the journal does not show it.
+    /// Some hundreds of a partition's events, from the first or from after a sequence number, with one property of
+    /// each or else all of its text. This is no reader, so no fault strikes it and the journal does not show it.
     #[doc(hidden)]
     pub async fn identities(
         &self,
         (hub, partition): (&str, u32),
         after: Option<u64>,
-        property: &str,
+        property: Option<&str>,
     ) -> Result<Vec<EventIdentity>, AdminError> {
-        #[derive(Deserialize)]
-        struct Page {
-            events: Vec<Listed>,
-        }
-        #[derive(Deserialize)]
-        struct Listed {
-            segment: u64,
-            sequence: u64,
-            offset: String,
-            key: Option<String>,
-            properties: Vec<Valued>,
-        }
-        #[derive(Deserialize)]
-        struct Valued {
-            value: String,
-        }
         let call = self.call(Method::GET, &["hubs", hub, "events"]).query("from", Some("earliest"));
-        let call = call.query("partition", Some(&partition.to_string())).query("limit", Some("500"));
-        let cursor = after.map(|after| format!("0.{partition}.{after}"));
-        let page: Page =
-            call.query("cursor", cursor.as_deref()).query("property", Some(property)).send().await?;
-        let identity = |Listed { segment, sequence, offset, key, mut properties }| EventIdentity {
-            segment,
-            sequence,
-            offset,
-            key,
-            property: properties.pop().map(|found| found.value),
+        let call = call.query("cursor", after.map(|after| format!("0.{partition}.{after}")).as_deref());
+        let call = call.query("partition", Some(&partition.to_string()));
+        let call = match property {
+            Some(_) => call.query("limit", Some("500")).query("property", property),
+            None => call.query("limit", Some("100")).query("whole", Some("true")),
+        };
+        let page: Listing = call.send().await?;
+        let identity = |event: Listed| {
+            let decoded = event.base64.then(|| BASE64_STANDARD.decode(&event.body).ok()).flatten();
+            let body = decoded.map_or(event.body, |bytes| String::from_utf8_lossy(&bytes).into_owned());
+            // Of the system's properties, only the sender's own can hold an id.
+            let labels = event.system_properties.into_iter().filter(|it| !it.name.starts_with("x-opt-"));
+            let values = event.properties.into_iter().chain(labels).map(|it| it.value);
+            let whole = [Some(body), event.key.clone()].into_iter().flatten().filter(|_| property.is_none());
+            let text = Vec::from_iter(whole.chain(values)).join("\n");
+            EventIdentity {
+                segment: event.segment,
+                sequence: event.sequence,
+                offset: event.offset,
+                key: event.key,
+                text,
+            }
         };
         Ok(page.events.into_iter().map(identity).collect())
     }

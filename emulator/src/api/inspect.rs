@@ -24,6 +24,8 @@ pub(crate) struct EventQuery {
     pub limit: Option<usize>,
     /// Give each event's application property of this name.
     pub property: Option<String>,
+    /// Give each event whole, with all of its body and properties.
+    pub whole: Option<bool>,
 }
 
 /// What a stored event is known by.
@@ -38,14 +40,14 @@ pub struct EventIdentity {
     pub offset: String,
     /// Its partition key.
     pub key: Option<String>,
-    /// The property that was asked for, as text.
-    pub property: Option<String>,
+    /// The property that was asked for. If none was, the body and every property's value, a line each.
+    pub text: String,
 }
 
 /// Some events, in the order of their enqueued times.
 #[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct EventPage {
-    /// Each with no property but the one asked for, and with only the start of its body.
+    /// Unless they are asked for whole, each has no property but the one asked for, and only the start of its body.
     pub events: Vec<EventView>,
     /// How many were looked at. A search gives up after a bounded amount, so a page can be short or empty.
     pub examined: u64,

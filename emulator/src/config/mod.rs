@@ -66,6 +66,12 @@ impl Builder {
         Ok(self)
     }
 
+    /// The hubs of every namespace that has been described.
+    #[doc(hidden)]
+    pub fn described_hubs(&self) -> Vec<NewHub> {
+        self.namespaces.iter().flat_map(|namespace| namespace.hubs.clone()).collect()
+    }
+
     /// Adds a hub to the default namespace.
     pub fn hub(self, name: impl Into<String>, partitions: u32) -> Self {
         self.hub_with(NewHub::new(name, partitions))

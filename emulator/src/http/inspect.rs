@@ -70,6 +70,9 @@ async fn list_events(
     };
     let view = |event: Sighting, offset| {
         let message = shown.message(event.record, event.index);
+        if query.whole == Some(true) {
+            return show::view(&event, offset, message, true);
+        }
         let properties =
             query.property.iter().filter_map(|name| show::named_property(message, name)).collect();
         EventView { properties, ..show::view(&event, offset, message, false) }

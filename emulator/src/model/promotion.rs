@@ -1,11 +1,16 @@
 //! Making a secondary the primary: where each log is cut, and what that loses.
 
+use std::time::Duration;
+
 use super::policy::{EarlyPromotion, SequenceNumbers};
 use super::position::{Boundary, Segment, SequenceNumber};
 use super::refusal::Refusal;
-use super::replication::{Cause, LogView, Replication};
+use super::replication::{Cause, LogView, Mode, Replication};
 use super::segments::SegmentStart;
 use super::time::Timestamp;
+
+/// Acknowledgements are timed by another clock than events are, and none that was given may be lost.
+const CLOCK_SLACK: Duration = Duration::from_millis(20);
 
 /// Retained events of one segment that a cut takes away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,8 +86,17 @@ impl Replication {
         now: Timestamp,
     ) -> Result<Vec<Cut>, Refusal> {
         let index = self.check_promotion(to, now)?;
+        let before = self.secondaries[index].clone();
         self.freeze(logs, now)?;
-        let promoted = self.secondaries[index].clone();
+        let mut promoted = self.secondaries[index].clone();
+        // A synchronous send is acknowledged once it has arrived. One that is still on its way is lost, unanswered.
+        if self.mode() == Mode::Synchronous && !before.paused && !before.delay.is_zero() {
+            for log in logs {
+                let arrived = log.boundary_after(now.minus(before.delay).plus(CLOCK_SLACK))?;
+                let kept = arrived.later(before.floor(log.key())).later(log.tiered_until());
+                promoted.set_floor(log.key(), kept.earlier(promoted.floor(log.key())));
+            }
+        }
         self.open_segment(promoted.region.clone(), cause, now);
 
         // The old primary takes the promoted region's place. It is as far away, and has all that survives.

@@ -34,8 +34,10 @@ impl EventHandler for Handler {
         partition: &PartitionContext,
         events: Vec<ReceivedEvent>,
     ) -> Result<(), HandlerError> {
-        let ids = events.iter().filter_map(|event| event.property(ID_PROPERTY)?.as_str());
-        ids.for_each(|id| self.0.push(Marker::of_id(id)));
+        for event in &events {
+            let id = event.property(ID_PROPERTY).and_then(|id| id.as_str()).map(String::from);
+            self.0.push(Marker::of(id.unwrap_or_else(|| format!("{} {}", partition.id(), event.offset()))));
+        }
         if let Some(last) = events.last() {
             // A failure goes to `error`, and the next batch tries again.
             let _ = partition.checkpoint(last).await;

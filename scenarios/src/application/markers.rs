@@ -1,4 +1,4 @@
-//! The lines by which an application says what it has finished, wherever they lie in its output.
+//! The lines by which an application says what it has finished or sent, wherever they lie in its output.
 
 use std::sync::Arc;
 
@@ -7,10 +7,11 @@ use parking_lot::Mutex;
 use super::Line;
 
 const PROCESSED: &str = "HUBSIM processed";
+const SENT: &str = "HUBSIM sent";
 /// Enough for a partition and any offset, or for any id.
-const LONGEST: usize = 100;
+const LONGEST: usize = 200;
 
-/// What follows `HUBSIM processed`.
+/// What follows `HUBSIM processed` or `HUBSIM sent`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Marker {
     text: String,
@@ -20,8 +21,14 @@ pub(crate) struct Marker {
 
 impl Marker {
     /// As the bundled client gives it.
-    pub fn of_id(id: &str) -> Self {
-        Self { text: id.into(), is_whole: true }
+    pub fn of(text: String) -> Self {
+        Self { text, is_whole: true }
+    }
+
+    /// All of it, as far as the end of any quotes that a logger put it in.
+    pub fn text(&self) -> &str {
+        let text = self.text.trim_start_matches(['"', '\'', '\\']);
+        text.split(['"', '\'', '\\']).next().unwrap_or_default().trim()
     }
 
     /// The first word. A logger may have put it in quotes, and may go on after it.
@@ -46,10 +53,21 @@ impl std::fmt::Display for Marker {
 }
 
 /// Where one instance's markers wait. A run empties it many times a second.
-#[derive(Clone, Default)]
-pub(crate) struct Markers(Arc<Mutex<Vec<Marker>>>);
+#[derive(Clone)]
+pub(crate) struct Markers(Arc<Mutex<Vec<Marker>>>, &'static str);
+
+impl Default for Markers {
+    fn default() -> Self {
+        Self(Arc::default(), PROCESSED)
+    }
+}
 
 impl Markers {
+    /// A producer's.
+    pub fn of_sends() -> Self {
+        Self(Arc::default(), SENT)
+    }
+
     pub fn push(&self, marker: Marker) {
         self.0.lock().push(marker);
     }
@@ -60,7 +78,7 @@ impl Markers {
 
     /// Returns whether the line has none. Threads that share a stream can leave several on one line.
     pub fn find_in(&self, line: Line<'_>) -> bool {
-        let mut found = line.text.split(PROCESSED).skip(1).peekable();
+        let mut found = line.text.split(self.1).skip(1).peekable();
         let has_none = found.peek().is_none();
         for rest in found {
             self.push(Marker {
@@ -78,7 +96,7 @@ mod tests {
 
     fn found(text: &str) -> Vec<Marker> {
         let markers = Markers::default();
-        markers.find_in(Line { text, is_whole: true });
+        markers.find_in(Line { text, is_whole: true, is_error: false });
         markers.take()
     }
 

@@ -1,7 +1,9 @@
 //! Starts, watches and ends users' commands. Each has a process group of its own, which does not outlive this process.
 
 pub(crate) mod bundled;
+pub(crate) mod container;
 mod group;
+mod launch;
 mod markers;
 mod misnamed;
 mod output;
@@ -16,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use tokio::process::{Child, Command};
 
+pub(crate) use launch::{Ending, GRACE, Launch, Launcher, Running};
 pub(crate) use markers::{Marker, Markers};
 pub(crate) use misnamed::{Misnamed, Name};
 pub(crate) use output::Line;
@@ -49,6 +52,7 @@ pub(crate) struct Application {
     child: Child,
     group: group::Group,
     output: Output,
+    polls: u32,
 }
 
 /// Unbuffered, Python writes each argument of `print` by itself, and threads then mix their markers. So it is
@@ -89,7 +93,7 @@ impl Application {
                 format!("`{}` could not be started: {error}{hint}", program.display()),
             )
         })?;
-        Ok(Self { child, group, output })
+        Ok(Self { child, group, output, polls: 0 })
     }
 
     /// The command's process id, while it runs.
@@ -117,20 +121,39 @@ impl Application {
         self.output.lines()
     }
 
-    /// Asks the group to end, and kills what is left after `grace`. Returns whether asking was enough.
-    pub(crate) async fn stop(&mut self, grace: Duration) -> bool {
+    /// For a command that is not to wait for a key.
+    pub(crate) fn close_input(&mut self) {
+        self.child.stdin = None;
+    }
+
+    /// Asks the group to end. Where it cannot be asked, it is taken to have refused.
+    pub(crate) fn terminate(&self) {
         self.group.terminate();
-        let (began, mut polls) = (Instant::now(), (1..=POLLS_TO_A_CENSUS).cycle());
-        // A wrapper such as a shell ends before the program in it, which holds the output until it is done.
-        let in_time = loop {
-            let is_due = polls.next() == Some(POLLS_TO_A_CENSUS);
-            if self.exit_status().is_some() && (self.is_output_closed() || is_due && self.group.is_empty()) {
-                break true;
-            } else if began.elapsed() >= grace || cfg!(not(unix)) {
-                break false;
+    }
+
+    /// A wrapper such as a shell ends before the program in it, which holds the output until it is done.
+    pub(crate) fn is_over(&mut self) -> bool {
+        self.polls += 1;
+        let is_due = self.polls.is_multiple_of(POLLS_TO_A_CENSUS);
+        self.exit_status().is_some() && (self.is_output_closed() || is_due && self.group.is_empty())
+    }
+
+    /// Returns whether it was over in time.
+    pub(crate) async fn wait(&mut self, limit: Duration) -> bool {
+        let began = Instant::now();
+        while !self.is_over() {
+            if began.elapsed() >= limit {
+                return false;
             }
             tokio::time::sleep(POLL).await;
-        };
+        }
+        true
+    }
+
+    /// Asks the group to end, and kills what is left after `grace`. Returns whether asking was enough.
+    pub(crate) async fn stop(&mut self, grace: Duration) -> bool {
+        self.terminate();
+        let in_time = self.wait(if cfg!(unix) { grace } else { Duration::ZERO }).await;
         self.kill().await;
         in_time
     }

@@ -24,6 +24,7 @@ pub(crate) struct Line<'a> {
     pub text: &'a str,
     /// False for the last words of a command that ended in the middle of a line.
     pub is_whole: bool,
+    pub is_error: bool,
 }
 
 pub type Watcher = Box<dyn FnMut(Line<'_>) -> bool + Send>;
@@ -41,34 +42,34 @@ impl Lines {
         let Some(mut partial) = self.partial[stream].take() else { return };
         if bytes.is_empty() {
             if !partial.is_empty() {
-                self.take(&partial, false);
+                self.take(stream, &partial, false);
             }
             return;
         }
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             partial.extend_from_slice(piece);
             if piece.ends_with(b"\n") {
-                self.take(&partial, true);
+                self.take(stream, &partial, true);
                 partial.clear();
             } else if partial.len() > LONGEST_LINE {
                 let end = partial
                     .iter()
                     .rposition(|byte| b"{}[],;\"".contains(byte))
                     .map_or(partial.len(), |at| at + 1);
-                self.take(&partial[..end], true);
+                self.take(stream, &partial[..end], true);
                 partial.drain(..end);
             }
         }
         self.partial[stream] = Some(partial);
     }
 
-    fn take(&mut self, bytes: &[u8], is_whole: bool) {
+    fn take(&mut self, stream: usize, bytes: &[u8], is_whole: bool) {
         let mut text = String::from_utf8_lossy(bytes);
         if text.contains('\x1b') {
             text = anstream::adapter::strip_str(&text).to_string().into();
         }
         let text = text.trim_end();
-        if (self.watch)(Line { text, is_whole }) {
+        if (self.watch)(Line { text, is_whole, is_error: stream == 1 }) {
             if self.kept.len() == KEPT_LINES {
                 self.kept.pop_front();
             }

@@ -64,6 +64,11 @@ impl Secrets {
         Self(found.into_iter().map(String::from).collect())
     }
 
+    pub fn merge(&mut self, other: Self) {
+        self.0.extend(other.0);
+        self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    }
+
     /// Also hides whatever `text` itself shows to be a key or a password.
     pub fn hide(&self, text: &str) -> String {
         let text = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN));

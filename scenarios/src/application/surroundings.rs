@@ -51,7 +51,8 @@ impl Surroundings {
         )
     }
 
-    fn among(
+    /// For one that inherits these in place of this process's variables.
+    pub fn among(
         inherited: Vec<(String, String)>,
         ours: &Variables,
         mut given: Vec<(String, String)>,

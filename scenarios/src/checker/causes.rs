@@ -265,6 +265,74 @@ pub fn stalled(history: &History, span: Span) -> Explanation {
     )
 }
 
+pub fn missing(history: &History, span: Span, jump: Option<&Opening>) -> Explanation {
+    let was_sent = history.delivered.given.contains(span.track, span.start());
+    let reused = history.cuts.iter().find(|(cut, _)| {
+        cut.track == span.track
+            && cut.segment < span.segment
+            && cut.first <= span.first
+            && span.last <= cut.last
+    });
+    let is_after_a_rebirth = span.track.life > 0;
+    match (jump, reused) {
+        (_, Some((cut, _))) if was_sent && (span.last == cut.last || jump.is_none()) => explained(
+            format!(
+                "The library was sent these, and they have the numbers and offsets of {} to {}, which a failover had cut.",
+                cut.first, cut.last
+            ),
+            "Tell a repeat by an id in the event, and not by its sequence number or offset.",
+        ),
+        (Some(opening), _) => explain_start(history, opening, span),
+        _ if was_sent && is_after_a_rebirth => explained(
+            "The library was sent these, and they have the numbers of events in the hub that this one replaced.",
+            "Tell a repeat by an id in the event, and not by its sequence number or offset.",
+        ),
+        _ if was_sent => explained(
+            "The library was sent these, and no reader started beyond them.",
+            "Look for a handler that drops events or swallows its errors, and for a write or a send that nothing waits for.",
+        ),
+        _ => stalled(history, span),
+    }
+}
+
+/// It `fails` the drill if it is in the sink, and was stored in the hub only once.
+pub fn duplicated(history: &History, span: Span, fails: bool) -> Explanation {
+    let mut replays = history.delivered.replays.iter().filter(|(it, _)| it.track == span.track);
+    let replay = replays.find(|(it, _)| (it.start()..=it.end()).contains(&span.start()));
+    let opening = replay.and_then(|(_, link)| history.openings(span.track).nth((*link)?));
+    let advice = match fails {
+        true => "Delivery is at least once, so write with an upsert or a unique key on the event's id.",
+        false => "Whatever reads these next must expect repeats.",
+    };
+    match opening {
+        _ if history.resent.contains(span.track, span.start()) => {
+            explained("Their producer stored these more than once.", advice)
+        }
+        Some(opening) => {
+            let filter = quoted(opening.attach.filter.as_deref());
+            let cause =
+                format!("A reader asked for {filter}, and so these were delivered and written again.");
+            Explanation { step: Some(opening.setting.step), ..explained(cause, advice) }
+        }
+        None => explained(
+            "These were delivered once and written again, as a retry after a lost answer does.",
+            advice,
+        ),
+    }
+}
+
+pub fn dropped(ids: &[String]) -> Explanation {
+    let named = Vec::from_iter(ids.iter().take(5).map(|id| format!("`{id}`"))).join(", ");
+    explained(
+        format!(
+            "The producer took {named}{} as sent, and the service never stored them.",
+            if ids.len() > 5 { " and others" } else { "" }
+        ),
+        "Take an event as sent only once its send is acknowledged. Send again whatever fails, and flush any buffer before \
+         stopping.",
+    )
+}
+
 pub fn ahead() -> Explanation {
     explained(
         "A checkpoint beyond these events was stored before their markers were printed. A crash in between would \

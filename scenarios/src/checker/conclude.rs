@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::causes::{self, Explanation};
 use super::{Anomaly, AnomalyKind, Counts, Evidence, Findings};
-use crate::history::{Cutter, Events, Handling, History, Opening, Span, Track};
+use crate::history::{Cutter, Destination, Events, Handling, History, Opening, Span, Track};
 
 /// Of each kind. The counts are always whole.
 const LISTED: usize = 100;
@@ -29,12 +29,26 @@ pub fn check(history: &History, evidence: Evidence) -> Findings {
     let ahead = if by_markers { history.ahead() } else { Events::default() };
     let (repeated, reordered) = (ours(&handling.repeated), ours(&handling.reordered));
 
+    let owed = ours(&history.log).minus(&history.surplus).minus(&history.unclaimed);
+    let each = |part: &dyn Fn(&Destination) -> Events| {
+        Events::from_iter(history.destinations.values().flat_map(|it| Vec::from_iter(part(it).spans())))
+    };
+    let missing = each(&|destination| owed.minus(&destination.found));
+    // An event that a failover cut may be there or not, but once.
+    let duplicated = each(&|destination| destination.again.clone());
+    let in_sink =
+        history.destinations.get(&false).map(|sink| sink.again.minus(&history.resent)).unwrap_or_default();
+
     let mut anomalies = Vec::new();
     let mut list = |kind, events: &Events, explain: &dyn Fn(Span) -> Explanation| {
         anomalies.extend(events.spans().take(LISTED).map(|span| anomaly(history, kind, span, explain(span))));
     };
     list(AnomalyKind::Skipped, &skipped, &|span| causes::skipped(history, span, jump_over(history, span)));
     list(AnomalyKind::Stalled, &stalled, &|span| causes::stalled(history, span));
+    list(AnomalyKind::Missing, &missing, &|span| causes::missing(history, span, jump_over(history, span)));
+    for (part, fails) in [(&in_sink, true), (&duplicated.minus(&in_sink), false)] {
+        list(AnomalyKind::Duplicated, part, &|span| causes::duplicated(history, span, fails));
+    }
     list(AnomalyKind::Ahead, &ahead, &|_| causes::ahead());
     list(AnomalyKind::Reordered, &reordered, &|_| causes::reordered());
     for part in [&beyond_cut, &lost.common(&excused)] {
@@ -52,7 +66,18 @@ pub fn check(history: &History, evidence: Evidence) -> Findings {
             ));
         }
     }
-    anomalies.sort_by_key(|it| (!it.kind.is_unsafe(), it.kind, it.life, it.partition, it.segment, it.first));
+    if !history.dropped.is_empty() {
+        let nowhere = anomaly(
+            history,
+            AnomalyKind::Dropped,
+            Span::one(Track::default(), (0, 0)),
+            causes::dropped(&history.dropped),
+        );
+        anomalies.push(Anomaly { events: history.dropped.len() as u64, step: None, ..nowhere });
+    }
+    let is_mild =
+        |kind: AnomalyKind| !kind.is_unsafe() || kind == AnomalyKind::Duplicated && in_sink.is_empty();
+    anomalies.sort_by_key(|it| (is_mild(it.kind), it.kind, it.life, it.partition, it.segment, it.first));
 
     let counts = Counts {
         acknowledged: history.acknowledged.count(),
@@ -64,9 +89,19 @@ pub fn check(history: &History, evidence: Evidence) -> Findings {
         stalled: stalled.count(),
         ahead: ahead.count(),
         foreign: history.foreign.count(),
+        missing: missing.count(),
+        duplicated: duplicated.count(),
+        dropped: history.dropped.len() as u64,
     };
     let (lag, unobserved) = (history.lag.clone(), unobserved.into_iter().collect());
-    Findings { counts, lost_beyond_cut: beyond_cut.count(), anomalies, lag, unobserved }
+    Findings {
+        counts,
+        lost_beyond_cut: beyond_cut.count(),
+        duplicated_in_sink: in_sink.count(),
+        anomalies,
+        lag,
+        unobserved,
+    }
 }
 
 /// Splits what the group never got into what it has passed, and what it has not reached. The third part is the
@@ -127,6 +162,7 @@ fn anomaly(history: &History, kind: AnomalyKind, span: Span, explained: Explanat
         last,
         events: span.count(),
         step: explained.step.or(stored_in).filter(|step| *step > 0),
+        trap: None,
         cause: explained.cause,
         advice: explained.advice.into(),
     }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// What counts as "given to the consumer group", the weakest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Evidence {
@@ -13,6 +13,8 @@ pub enum Evidence {
     Delivered,
     /// The consumer said that its handler had finished it.
     Processed,
+    /// It is in the application's sink, or in its output hub.
+    Stored,
 }
 
 impl fmt::Display for Evidence {
@@ -20,6 +22,7 @@ impl fmt::Display for Evidence {
         f.pad(match self {
             Self::Delivered => "delivered",
             Self::Processed => "processed",
+            Self::Stored => "stored",
         })
     }
 }
@@ -46,10 +49,16 @@ pub struct Counts {
     pub ahead: u64,
     /// Sent by someone else, and not judged.
     pub foreign: u64,
+    /// Still in the log, and not in the sink or the output hubs.
+    pub missing: u64,
+    /// In the sink on more than one line, or in an output hub more than once.
+    pub duplicated: u64,
+    /// The user's producer took it as sent, and the service never stored it.
+    pub dropped: u64,
 }
 
 impl Counts {
-    pub(crate) fn named(&self) -> [(&'static str, u64); 9] {
+    pub(crate) fn named(&self) -> [(&'static str, u64); 12] {
         [
             ("acknowledged", self.acknowledged),
             ("lost", self.lost),
@@ -60,6 +69,9 @@ impl Counts {
             ("stalled", self.stalled),
             ("ahead", self.ahead),
             ("foreign", self.foreign),
+            ("missing", self.missing),
+            ("duplicated", self.duplicated),
+            ("dropped", self.dropped),
         ]
     }
 
@@ -104,6 +116,9 @@ pub enum AnomalyKind {
     Phantom,
     Repeated,
     Ahead,
+    Missing,
+    Duplicated,
+    Dropped,
 }
 
 impl AnomalyKind {
@@ -123,6 +138,9 @@ impl fmt::Display for AnomalyKind {
             Self::Phantom => "phantom",
             Self::Repeated => "repeated",
             Self::Ahead => "ahead",
+            Self::Missing => "missing",
+            Self::Duplicated => "duplicated",
+            Self::Dropped => "dropped",
         })
     }
 }
@@ -147,6 +165,8 @@ pub struct Anomaly {
     pub events: u64,
     /// The step of the drill that exposed it, from 1.
     pub step: Option<usize>,
+    /// The trap that had sprung last by then.
+    pub trap: Option<String>,
     /// Why, with the checkpoint, the filter and the cut that had a part in it.
     pub cause: String,
     /// What to do about it.
@@ -176,6 +196,8 @@ pub struct Findings {
     pub counts: Counts,
     /// Of the lost events, those that no forced or alias failover cut.
     pub lost_beyond_cut: u64,
+    /// Of the duplicated events, those in the sink that their producer stored only once.
+    pub duplicated_in_sink: u64,
     /// The first few of each kind.
     pub anomalies: Vec<Anomaly>,
     /// One for each partition at each moment that was sampled.

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Findings;
+use super::{Counts, Findings};
+use crate::toml_file::unknown;
 
 /// How a drill or a profile came out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,8 +76,8 @@ impl Bound {
     }
 }
 
-/// Bounds on the counts. What is absent expects safety: nothing skipped, stalled, reordered or ahead, and nothing lost
-/// beyond what a forced or alias failover cut.
+/// Bounds on the counts. What is absent expects safety: nothing skipped, stalled, reordered, ahead, missing or
+/// dropped, nothing duplicated in a sink, and nothing lost beyond what a forced or alias failover cut.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -91,35 +92,80 @@ pub struct Expectations {
     pub stalled: Option<Bound>,
     pub ahead: Option<Bound>,
     pub foreign: Option<Bound>,
+    pub missing: Option<Bound>,
+    pub duplicated: Option<Bound>,
+    pub dropped: Option<Bound>,
 }
 
 impl Expectations {
     /// In the order of `Counts::named`.
-    pub(crate) fn bounds(&self) -> [Option<Bound>; 9] {
+    fn each(&mut self) -> [&mut Option<Bound>; 12] {
+        let Self {
+            acknowledged,
+            lost,
+            skipped,
+            repeated,
+            phantom,
+            reordered,
+            stalled,
+            ahead,
+            foreign,
+            missing,
+            duplicated,
+            dropped,
+        } = self;
         [
-            self.acknowledged,
-            self.lost,
-            self.skipped,
-            self.repeated,
-            self.phantom,
-            self.reordered,
-            self.stalled,
-            self.ahead,
-            self.foreign,
+            acknowledged,
+            lost,
+            skipped,
+            repeated,
+            phantom,
+            reordered,
+            stalled,
+            ahead,
+            foreign,
+            missing,
+            duplicated,
+            dropped,
         ]
+    }
+
+    pub(crate) fn bounds(mut self) -> [Option<Bound>; 12] {
+        self.each().map(|bound| *bound)
+    }
+
+    /// With those of `other` where it has none.
+    pub(crate) fn or(mut self, other: Self) -> Self {
+        self.each().into_iter().zip(other.bounds()).for_each(|(ours, theirs)| *ours = ours.or(theirs));
+        self
+    }
+
+    /// Sets the bound on the count of this name. The error says which names there are.
+    pub fn set(&mut self, count: &str, bound: Bound) -> Result<(), String> {
+        let names = Counts::default().named().map(|(name, _)| name);
+        let index =
+            names.iter().position(|name| *name == count).ok_or_else(|| unknown("count", count, &names))?;
+        *self.each()[index] = Some(bound);
+        Ok(())
     }
 
     /// A sentence for each expectation that does not hold. Counts can still grow in a run that is not `complete`,
     /// so there only upper bounds apply.
     pub(crate) fn broken_by(&self, findings: &Findings, complete: bool) -> Vec<String> {
         let mut with_safety = *self;
-        let Self { skipped, reordered, stalled, ahead, .. } = &mut with_safety;
-        for bound in [skipped, reordered, stalled, ahead] {
+        let Self { skipped, reordered, stalled, ahead, missing, dropped, .. } = &mut with_safety;
+        for bound in [skipped, reordered, stalled, ahead, missing, dropped] {
             bound.get_or_insert(Bound::Exactly(0));
         }
         let mut broken = with_safety.stated_broken_by(findings, complete);
         if self.lost.is_none() && findings.lost_beyond_cut > 0 {
             broken.push(format!("{} lost that no forced or alias failover cut", findings.lost_beyond_cut));
+        }
+        if self.duplicated.is_none() && findings.duplicated_in_sink > 0 {
+            broken.push(format!(
+                "{} duplicated in the sink, where the drill expects none",
+                findings.duplicated_in_sink
+            ));
         }
         broken
     }

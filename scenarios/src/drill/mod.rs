@@ -1,11 +1,14 @@
 //! Drills: a workload and a schedule of failures, run against a consumer, recorded, and then judged.
 
+mod explore;
 mod matrix;
 mod options;
 mod plan;
 mod report;
 mod reruns;
 mod run;
+mod suite;
+mod system;
 mod traps;
 pub(crate) mod validate;
 
@@ -13,12 +16,14 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
+pub use explore::Exploration;
 use hubsim_emulator::GeoSetup;
 pub use matrix::{Matrix, MatrixCell, MatrixRow};
 pub use options::{DrillConsumer, DrillOptions};
 use plan::Plan;
 pub use plan::{Condition, Moment, Step};
-pub use report::{ConsumerOutput, DrillReport, Rerun, StepRecord};
+pub use report::{ConsumerOutput, DrillReport, Milestone, Rerun, StepRecord};
+pub use suite::{LeftOut, Suite};
 use toml::Spanned;
 pub use traps::{Trap, TrapRecord};
 
@@ -48,6 +53,7 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "tiered-failover",
     "crash",
     "long-promotion",
+    "producer",
 ];
 
 /// Why a drill did not start. Whatever goes wrong after that is in its report.
@@ -103,7 +109,7 @@ impl Drill {
     /// A built-in drill.
     pub fn built_in(name: &str) -> Result<Self, DrillError> {
         let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) else {
-            let names: Vec<&str> = Self::built_in_names().chain([Matrix::NAME]).collect();
+            let names: Vec<&str> = Self::built_in_names().chain([Matrix::NAME, Suite::NAME]).collect();
             return Err(DrillError::Invalid(unknown("drill", name, &names)));
         };
         Self::from_toml(name, text)
@@ -119,7 +125,9 @@ impl Drill {
         let path = path.as_ref();
         let mut drill =
             Self::parse(&path.file_stem().unwrap_or_default().to_string_lossy(), TomlFile::read(path)?)?;
-        drill.plan.bodies = drill.plan.bodies.map(|file| path.parent().unwrap_or(Path::new("")).join(file));
+        let beside = |file| path.parent().unwrap_or(Path::new("")).join(file);
+        (drill.plan.bodies, drill.plan.application) =
+            (drill.plan.bodies.map(beside), drill.plan.application.map(beside));
         Ok(drill)
     }
 

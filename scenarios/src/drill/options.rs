@@ -14,8 +14,10 @@ use hubsim_client::unstable::Quirks;
 use hubsim_emulator::Admin;
 
 use super::DrillError;
-use crate::application::shell;
-use crate::checker::Evidence;
+use super::system::System;
+use crate::application::container::Source;
+use crate::application::{Launch, shell};
+use crate::checker::{Evidence, Expectations};
 use crate::stage::StageOptions;
 use crate::toml_file::unknown;
 
@@ -23,14 +25,13 @@ use crate::toml_file::unknown;
 #[derive(Clone, Debug)]
 pub struct DrillConsumer {
     pub(super) label: String,
-    pub(super) launch: Launch,
+    pub(super) kind: Kind,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Launch {
+pub(super) enum Kind {
     Bundled(Quirks),
-    Command(Vec<OsString>),
-    Service { start: String, stop: String, kill: String },
+    Application(Launch),
 }
 
 impl DrillConsumer {
@@ -41,31 +42,55 @@ impl DrillConsumer {
         })?;
         let label =
             if name.parse::<Generation>().is_ok() { name.into() } else { format!("{name} (modelled)") };
-        Ok(Self { label, launch: Launch::Bundled(quirks) })
+        Ok(Self { label, kind: Kind::Bundled(quirks) })
     }
 
     /// A program and its arguments.
     pub fn command(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let command: Vec<OsString> = command.into_iter().map(Into::into).collect();
         let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
-        Self { label: words.join(" "), launch: Launch::Command(command) }
+        Self { label: words.join(" "), kind: Kind::Application(Launch::Command(command)) }
     }
 
     /// A line for the shell.
     pub fn shell(line: &str) -> Self {
-        Self { label: line.into(), launch: Launch::Command(shell(line)) }
+        Self { label: line.into(), kind: Kind::Application(Launch::Command(shell(line))) }
     }
 
     /// Something that lines for the shell start, stop and kill, such as a compose service.
     pub fn service(start: &str, stop: &str, kill: &str) -> Self {
         Self {
             label: start.into(),
-            launch: Launch::Service { start: start.into(), stop: stop.into(), kill: kill.into() },
+            kind: Kind::Application(Launch::Service {
+                start: start.into(),
+                stop: stop.into(),
+                kill: kill.into(),
+            }),
         }
     }
 
+    /// A service of the compose file that Compose itself would find. Each instance is a container of its own.
+    pub fn compose(service: &str) -> Self {
+        Self {
+            label: format!("the service {service}"),
+            kind: Kind::Application(Launch::Container(Source::Compose(service.into()))),
+        }
+    }
+
+    /// An image. Each instance is a container of its own.
+    pub fn image(name: &str) -> Self {
+        Self {
+            label: format!("the image {name}"),
+            kind: Kind::Application(Launch::Container(Source::Image(name.into()))),
+        }
+    }
+
+    pub(super) fn launch(&self) -> Option<&Launch> {
+        if let Kind::Application(launch) = &self.kind { Some(launch) } else { None }
+    }
+
     pub(super) fn is_application(&self) -> bool {
-        !matches!(self.launch, Launch::Bundled(_))
+        self.launch().is_some()
     }
 }
 
@@ -82,6 +107,7 @@ pub struct DrillOptions {
     pub(super) patience: Option<Duration>,
     pub(super) bodies: Option<PathBuf>,
     pub(super) stage: StageOptions,
+    pub(super) system: System,
     /// A connection string.
     pub(super) store: Option<String>,
     pub(super) evidence: Option<Evidence>,
@@ -101,8 +127,73 @@ impl DrillOptions {
     }
 
     /// Says what a consumer's name in the drill stands for. If `new` is an application, so is `old`.
+    ///
+    /// Applications that no step names are the rest of a system, and start and end with the consumers. If none is
+    /// called `new`, the first of them is.
     pub fn consumer(mut self, name: impl Into<String>, consumer: DrillConsumer) -> Self {
-        self.consumers.insert(name.into(), consumer);
+        let name = name.into();
+        self.system.order.push(name.clone());
+        self.consumers.insert(name, consumer);
+        self
+    }
+
+    /// Takes an application's commands and names from a file, where these options do not give them.
+    pub fn application_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.system.file = Some(path.into());
+        self
+    }
+
+    /// Names the hub, over what the drill says.
+    pub fn hub(mut self, name: impl Into<String>) -> Self {
+        self.system.hub = Some(name.into());
+        self
+    }
+
+    /// Names the consumer group, likewise.
+    pub fn group(mut self, name: impl Into<String>) -> Self {
+        self.system.group = Some(name.into());
+        self
+    }
+
+    /// Names the Blob container, likewise.
+    pub fn container(mut self, name: impl Into<String>) -> Self {
+        self.system.container = Some(name.into());
+        self
+    }
+
+    /// Makes every hub and group of a Config.json. Unless a hub is named, the drill sends to its first.
+    pub fn config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.system.config = Some(path.into());
+        self
+    }
+
+    /// A line for the shell that prints what the application stored, a record on each line.
+    pub fn sink(mut self, line: impl Into<String>) -> Self {
+        self.system.sink = Some(line.into());
+        self
+    }
+
+    /// Adds a hub that the application writes to. Each event's id must reach one of them.
+    pub fn output_hub(mut self, name: impl Into<String>) -> Self {
+        self.system.output_hubs.push(name.into());
+        self
+    }
+
+    /// Has an application send in place of the drill.
+    pub fn producer(mut self, producer: DrillConsumer) -> Self {
+        self.system.producer = Some(producer);
+        self
+    }
+
+    /// A line for the shell that lists the ids that the producer takes as sent, one on each line.
+    pub fn sent(mut self, line: impl Into<String>) -> Self {
+        self.system.sent = Some(line.into());
+        self
+    }
+
+    /// Sets bounds on the counts, over what the drill says.
+    pub fn expect(mut self, expectations: Expectations) -> Self {
+        self.system.expect = expectations;
         self
     }
 

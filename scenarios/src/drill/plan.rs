@@ -41,6 +41,9 @@ pub struct Plan {
     /// A file with one event body on each line, relative to this one.
     #[schema(value_type = Option<String>)]
     pub bodies: Option<PathBuf>,
+    /// A file with the application's commands and names, relative to this one.
+    #[schema(value_type = Option<String>)]
+    pub application: Option<PathBuf>,
     /// Geo-replication from the start.
     #[schema(value_type = Option<GeoSetup>)]
     pub geo: Option<Spanned<GeoSetup>>,
@@ -90,6 +93,13 @@ impl Plan {
 
     pub fn has_step(&self, wanted: impl Fn(&Step) -> bool) -> bool {
         self.steps.iter().any(|step| wanted(step.get_ref()))
+    }
+
+    /// Whether a step starts an instance of this consumer.
+    pub fn starts(&self, name: &str) -> bool {
+        self.has_step(
+            |step| matches!(step, Step::Start(instance) if super::validate::role_of(instance) == name),
+        )
     }
 
     pub fn json_schema() -> serde_json::Value {
@@ -176,6 +186,14 @@ pub enum Step {
         /// When.
         moment: Moment,
     },
+    /// Lets this much real time pass.
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = String)]
+    Pause(Duration),
+    /// Ends any load, and asks the user's producer to stop. The next send starts it again.
+    StopProducer,
+    /// Refuses the sends of the user's producer, and then those to output hubs, until an SDK would give up.
+    Throttle,
 }
 
 /// When a consumer is killed.
@@ -189,6 +207,8 @@ pub enum Moment {
     CheckpointArriving,
     /// Events have just been delivered.
     Delivered,
+    /// Its sends to output hubs are unanswered. With no output hub, as `delivered`.
+    Sending,
 }
 
 impl Step {
@@ -277,12 +297,16 @@ impl fmt::Display for Step {
             Self::RestartEmulator => f.write_str("restart the emulator"),
             Self::Run(command) => write!(f, "run `{command}`"),
             Self::Expect(_) => f.write_str("check the counts so far"),
+            Self::Pause(time) => write!(f, "let {} pass", humantime::format_duration(*time)),
+            Self::StopProducer => f.write_str("stop the producer"),
+            Self::Throttle => f.write_str("throttle whatever the application sends"),
             Self::Load(0) => f.write_str("end the load"),
             Self::Load(rate) => write!(f, "send {rate} a second to each partition, in the background"),
             Self::KillAt { consumer, moment } => match moment {
                 Moment::CheckpointStored => write!(f, "kill {consumer} as a checkpoint is stored"),
                 Moment::CheckpointArriving => write!(f, "kill {consumer} as a checkpoint arrives"),
                 Moment::Delivered => write!(f, "kill {consumer} just after a delivery"),
+                Moment::Sending => write!(f, "kill {consumer} with work in flight"),
             },
         }
     }

@@ -1,13 +1,16 @@
 //! Runs a drill again with one thing changed: under each reading of Azure, each seed, or each policy.
 
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use hubsim_emulator::Emulator;
 
+use super::system::System;
 use super::{Drill, DrillConsumer, DrillError, DrillOptions, DrillReport, Rerun, run};
 use crate::checker::Verdict;
 
 /// The policies for which public evidence supports two values.
-const READINGS: [(&str, [&str; 2]); 2] =
+pub(super) const READINGS: [(&str, [&str; 2]); 2] =
     [("offset-stride", ["0", "4294967296"]), ("sequence-numbers", ["reuse", "gap"])];
 /// The other policies that decide where a reader starts, or whether it may.
 const ON_POSITIONS: &[&str] = &["lost-tail", "bare-sequence", "legacy-offset", "old-links"];
@@ -60,7 +63,11 @@ impl Drill {
     /// Runs it, and judges what happened. If the run touches a policy for which Azure has two readings, and which
     /// nothing pins, it is run under the other too, and passes only if both do. The report is that of the worst run.
     pub async fn run(&self, options: &DrillOptions) -> Result<DrillReport, DrillError> {
-        let mut options = options.clone();
+        let (drill, options) = self.fitted_to(options)?;
+        drill.run_under_each_reading(options).await
+    }
+
+    async fn run_under_each_reading(&self, mut options: DrillOptions) -> Result<DrillReport, DrillError> {
         let mut report = Box::pin(run::run(self, &options)).await?;
         if report.may_try_harder && !is_interrupted(&options) {
             options =
@@ -117,7 +124,8 @@ impl Drill {
     /// every run passes that the bundled client, at its most careful, can pass.
     pub async fn run_under_all_policies(&self, options: &DrillOptions) -> Result<DrillReport, DrillError> {
         require_fresh_state(options)?;
-        let mut report = self.run(options).await?;
+        let (drill, options) = &self.fitted_to(options)?;
+        let mut report = drill.run(options).await?;
         if report.verdict == Verdict::Inconclusive {
             return Ok(report);
         }
@@ -128,9 +136,9 @@ impl Drill {
                 continue;
             }
             let options = options.again(&change).policy(name, value);
-            let again = Box::pin(run::run(self, &options)).await?;
+            let again = Box::pin(run::run(drill, &options)).await?;
             let counts_against =
-                again.passed || is_interrupted(&options) || self.can_be_passed(&options).await?;
+                again.passed || is_interrupted(&options) || drill.can_be_passed(&options).await?;
             reruns.push(Rerun { counts_against, ..summary(change.clone(), &again) });
             if counts_against {
                 report = worse(report, again.under(&change));
@@ -142,16 +150,19 @@ impl Drill {
         Ok(DrillReport { reruns, ..report })
     }
 
-    /// Whether a sound consumer passes in the place of those that `options` names.
-    async fn can_be_passed(&self, options: &DrillOptions) -> Result<bool, DrillError> {
-        let (mut options, sound) = (options.clone(), DrillConsumer::generation("resilient")?);
-        let plays_old_too = options.consumers.get("new").is_some_and(DrillConsumer::is_application);
-        let starts_old =
-            self.plan.has_step(|step| matches!(step, super::Step::Start(name) if name.starts_with("old")));
-        options.consumers.extend((plays_old_too && starts_old).then(|| ("old".into(), sound.clone())));
+    /// Whether a sound consumer passes in the place of those that `options` names, with the drill's own producer.
+    pub(super) async fn can_be_passed(&self, options: &DrillOptions) -> Result<bool, DrillError> {
+        let ((drill, mut options), sound) =
+            (self.fitted_to(options)?, DrillConsumer::generation("resilient")?);
+        if options.consumers.get("new").is_some_and(DrillConsumer::is_application) && drill.plan.starts("old")
+        {
+            options.consumers.insert("old".into(), sound.clone());
+        }
         options.consumers.values_mut().for_each(|consumer| *consumer = sound.clone());
-        (options.evidence, options.reset) = (None, None);
-        Ok(Box::pin(run::run(self, &options)).await?.passed || is_interrupted(&options))
+        (options.evidence, options.reset, options.system) = (None, None, System::default());
+        // It needs no time to start, so a step that keeps it waiting would keep it for ever.
+        options.patience = Some(Duration::from_secs(10));
+        Ok(Box::pin(run::run(&drill, &options)).await?.passed || is_interrupted(&options))
     }
 }
 

@@ -40,6 +40,12 @@ pub enum Trap {
     KillAtArrivingCheckpoint,
     /// A kill just after a delivery.
     KillAtDelivery,
+    /// The producer is asked to stop while it is sending.
+    ProducerStop,
+    /// A kill while sends to an output hub are unanswered.
+    KillWhileSending,
+    /// The application's own sends are refused for longer than an SDK tries again.
+    Throttled,
 }
 
 impl fmt::Display for Trap {

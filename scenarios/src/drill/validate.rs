@@ -9,7 +9,7 @@ use super::plan::VERSION;
 use super::run::variables;
 use super::{Condition, Drill, DrillConsumer, DrillError, DrillOptions, Moment, Step};
 use crate::MAX_PARTITIONS;
-use crate::checker::Expectations;
+use crate::checker::{Evidence, Expectations};
 use crate::toml_file::unknown;
 
 const MAX_EVENTS: u64 = 10_000_000;
@@ -90,7 +90,28 @@ fn settings(drill: &Drill, options: &DrillOptions) -> Result<(), DrillError> {
     let is_host = |host: &String| {
         !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
     };
+    let (system, is_the_hub) = (&options.system, |name: &String| name.eq_ignore_ascii_case(plan.hub()));
     let mistakes = [
+        (
+            system.sent.is_some() && system.producer.is_none(),
+            "--sent lists what a producer sent, so it needs --producer",
+        ),
+        (
+            system.producer.as_ref().is_some_and(|it| !it.is_application()),
+            "a producer is a command or a container",
+        ),
+        (
+            system.output_hubs.iter().any(is_the_hub),
+            "an output hub cannot be the hub that the drill sends to",
+        ),
+        (
+            options.evidence == Some(Evidence::Stored) && !system.has_destinations(),
+            "the level `stored` needs --sink or --output-hub",
+        ),
+        (
+            system.has_destinations() && !options.consumers.values().any(DrillConsumer::is_application),
+            "the bundled client stores nothing, so --sink and --output-hub need an application",
+        ),
         (
             options.stage.advertised_host.as_ref().is_some_and(|host| !is_host(host)),
             "the host to advertise is a name or an IPv4 address, with no port",
@@ -166,7 +187,9 @@ impl Rehearsal {
                     format!("a load is at most {MAX_RATE} events a second to each partition"),
                 )
             }
-            Step::KillAt { moment, .. } if *moment != Moment::Delivered && options.store.is_some() => {
+            Step::KillAt { moment: Moment::CheckpointStored | Moment::CheckpointArriving, .. }
+                if options.store.is_some() =>
+            {
                 Err("a kill cannot be timed by a store that is not the emulator's; leave out --store".into())
             }
             Step::KillAt { .. } if self.holding => Err("consumers are held; release them first".into()),
@@ -240,7 +263,13 @@ impl Rehearsal {
                 format!("`{name}` is not a storage account that takes chunks here"),
             ),
             Step::Expect(expected) => possible(expected),
-            Step::SendRefused | Step::RecreateHub | Step::AdvanceClock(_) | Step::Run(_) => Ok(()),
+            Step::Pause(time) => require(time.as_secs() <= 86_400, "a pause is at most a day"),
+            Step::StopProducer
+            | Step::Throttle
+            | Step::SendRefused
+            | Step::RecreateHub
+            | Step::AdvanceClock(_)
+            | Step::Run(_) => Ok(()),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::events::{Span, Track};
+use super::events::{Events, Span, Track};
 
 /// A reader's link.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +50,16 @@ pub enum Cutter {
     Planned { to: String },
     Forced { to: String },
     Alias,
+}
+
+/// What was found where the application was to put the events.
+#[derive(Clone, Debug, Default)]
+pub struct Destination {
+    /// The output hubs, or else the sink.
+    pub is_hub: bool,
+    pub found: Events,
+    /// In more than one record.
+    pub again: Events,
 }
 
 /// A sign of a consumer, other than a link.
@@ -127,6 +137,16 @@ pub enum Fact {
     },
     /// A moment at which to compare an autoscaler's lag with the backlog.
     LagSample,
+    /// It takes the place of any earlier look at the same destination.
+    Found(Box<Destination>),
+    /// What a user's producer says, beside what it stored.
+    Claims {
+        /// The ids that it took as sent, and that were never stored.
+        dropped: Vec<String>,
+        /// Events that it did not take as sent, and events that it stored more than once.
+        unclaimed: Events,
+        resent: Events,
+    },
     /// All that a fresh reader found in the log, with the ids that were sent. Without this, the broker is believed.
     Audited(Vec<Span>),
 }

@@ -31,12 +31,13 @@ pub struct EventIndex {
 }
 
 impl EventIndex {
-    /// Looks up what has been stored since the last call, and shows `each` every event with its `property`.
+    /// Looks up what has been stored since the last call, and shows `each` every event with its `property`, or
+    /// with all of its text.
     pub async fn catch_up(
         &mut self,
         (admin, hub): (&Admin, &str),
         history: &History,
-        property: &str,
+        property: Option<&str>,
         mut each: impl FnMut(Span, EventIdentity),
     ) -> Result<(), AdminError> {
         for mut unseen in Vec::from_iter(history.log.minus(&self.indexed).spans()) {

@@ -14,7 +14,7 @@ mod recorder;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use events::{Events, Position, Span, Track};
-pub use fact::{Attach, Checkpoint, Contact, Cutter, Fact, Trouble};
+pub use fact::{Attach, Checkpoint, Contact, Cutter, Destination, Fact, Trouble};
 pub use handling::Handling;
 pub use index::EventIndex;
 use lead::Lead;
@@ -59,6 +59,11 @@ pub struct History {
     /// Goes up with every link, refusal, claim and question.
     pub(crate) signs_of_life: u64,
     pub(crate) lag: Vec<LagSample>,
+    /// By whether it is the output hubs.
+    pub(crate) destinations: BTreeMap<bool, Destination>,
+    pub(crate) dropped: Vec<String>,
+    pub(crate) unclaimed: Events,
+    pub(crate) resent: Events,
 }
 
 /// One command, however often it is started.
@@ -91,6 +96,9 @@ pub struct TrackHistory {
     checkpoints_written: u64,
     /// The first event of each step in which any was stored.
     pub steps: Vec<(Position, usize)>,
+    /// What each step saw delivered, and the last checkpoint of each.
+    pub delivered_in: Vec<(Span, usize)>,
+    pub checkpointed_in: Vec<(Position, usize)>,
 }
 
 /// How things stood on a track at some moment.
@@ -172,6 +180,10 @@ impl History {
             Fact::Checkpoint(checkpoint) => self.checkpoint(*checkpoint),
             Fact::OutputRead { checkpoints, at } => self.compare_checkpoints_with_markers(checkpoints, at),
             Fact::LagSample => self.sample_lag(),
+            Fact::Found(destination) => drop(self.destinations.insert(destination.is_hub, *destination)),
+            Fact::Claims { dropped, unclaimed, resent } => {
+                (self.dropped, self.unclaimed, self.resent) = (dropped, unclaimed, resent)
+            }
             Fact::Audited(found) => self.log = found.into_iter().collect(),
         }
     }
@@ -309,7 +321,10 @@ impl History {
             application.redelivered.extend(self.delivered.given.within(span));
             application.delivered.insert(span);
         }
-        let openings = &self.tracks.entry(span.track).or_default().openings;
+        let TrackHistory { openings, delivered_in, .. } = self.tracks.entry(span.track).or_default();
+        if !delivered_in.last_mut().is_some_and(|(last, step)| *step == self.step && last.absorb(span)) {
+            delivered_in.push((span, self.step));
+        }
         self.delivered.give(span, None, openings);
     }
 
@@ -329,6 +344,10 @@ impl History {
         self.lead.expect(&checkpoint, self.checkpoints);
         let history = self.tracks.entry(checkpoint.track).or_default();
         history.checkpoints_written += 1;
+        history.checkpointed_in.pop_if(|(_, step)| *step == self.step);
+        history
+            .checkpointed_in
+            .extend(checkpoint.sequence.map(|sequence| ((checkpoint.segment, sequence), self.step)));
         // The newest is always kept, and takes the place of the one before unless that belongs to the sample.
         let every = (history.checkpoints_written / CHECKPOINTS_KEPT as u64 + 1).next_power_of_two();
         if history.checkpoints_written % every != 1 % every {

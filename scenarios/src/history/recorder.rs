@@ -22,6 +22,10 @@ pub struct Names {
     pub key_name: String,
     /// Groups that read the hub for other ends.
     pub other_groups: Vec<String>,
+    /// The other hubs of its system.
+    pub other_hubs: Vec<String>,
+    /// Whether the run has no producer of its own, so that only the journal knows what was acknowledged.
+    pub trusts_journal: bool,
 }
 
 #[derive(Default)]
@@ -115,6 +119,9 @@ impl Recorder {
         match Name::stray_in(event, &self.names.hub, &self.names.group) {
             _ if matches!(event, JournalEvent::Attached(it) if self.is_another_group(it.subject.group.as_deref())) =>
                 {}
+            Some(Name::Hub(hub))
+                if self.names.other_hubs.iter().any(|other| other.eq_ignore_ascii_case(&hub))
+                    && self.history.signs_of_life > 0 => {}
             Some(Name::Group(group)) if self.is_another_group(Some(&group)) => {}
             stray => stray.into_iter().for_each(|name| self.misnamed.note(name)),
         }
@@ -123,6 +130,9 @@ impl Recorder {
                 // An answer that was held back is journalled a second time.
                 let fresh = self.span(namespace, range).map(|span| self.history.stored.outside(span));
                 fresh.into_iter().flatten().for_each(|span| self.record(Fact::Stored(span)));
+                let is_answered = self.names.trusts_journal && matches!(event, JournalEvent::Acknowledged(_));
+                let answered = self.span(namespace, range).filter(|_| is_answered);
+                answered.into_iter().for_each(|span| self.record(Fact::Acknowledged(span)));
             }
             JournalEvent::Removed { range, .. } => {
                 self.span(namespace, range).into_iter().for_each(|span| self.record(Fact::Removed(span)));

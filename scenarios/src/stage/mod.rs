@@ -84,14 +84,18 @@ impl Stage {
         })
     }
 
-    /// Returns its incarnation.
+    /// Makes the hub that the run is about, and returns its incarnation.
     pub async fn make_hub(&mut self, hub: NewHub) -> Result<u64, AdminError> {
         self.hub = hub.group(AUDIT_GROUP);
+        self.add_hub(self.hub.clone()).await
+    }
+
+    pub async fn add_hub(&self, hub: NewHub) -> Result<u64, AdminError> {
         // Our own emulator starts with Microsoft's `eh1`, which a run may want to name.
-        if self.own.is_some() && self.admin.hub(&self.hub.name).await.is_ok() {
-            self.admin.delete_hub(&self.hub.name).await?;
+        if self.own.is_some() && self.admin.hub(&hub.name).await.is_ok() {
+            self.admin.delete_hub(&hub.name).await?;
         }
-        Ok(self.admin.create_hub(self.hub.clone()).await?.incarnation)
+        Ok(self.admin.create_hub(hub).await?.incarnation)
     }
 
     pub async fn set_policies<'a>(

@@ -56,6 +56,13 @@ impl Bodies {
         }
     }
 
+    /// Whether each has a placeholder that names its event.
+    pub fn name_their_events(&self) -> bool {
+        self.0
+            .iter()
+            .all(|body| PLACEHOLDERS[..3].iter().any(|name| body.contains(&format!("{{{{{name}}}}}"))))
+    }
+
     pub fn of(&self, id: EventId, identity: &Identity) -> String {
         let template = &self.0[(identity.number(id) % self.0.len() as u64) as usize];
         if !template.contains("{{") {

@@ -1,6 +1,6 @@
 //! Ids that are unique across runs, and that can be found again in any text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hubsim_client::unstable::partition_for;
 
@@ -76,10 +76,19 @@ impl Identity {
     pub fn parse(&self, text: &str) -> Option<EventId> {
         let digits = self.prefixes.iter().find_map(|prefix| {
             let (start, rest) = text.split_at_checked(prefix.len())?;
-            rest.get(..DIGITS).filter(|_| start.eq_ignore_ascii_case(prefix))
+            rest.get(..DIGITS).filter(|digits| {
+                digits.bytes().all(|byte| byte.is_ascii_digit()) && start.eq_ignore_ascii_case(prefix)
+            })
         });
         let (number, partitions) = (digits?.parse::<u64>().ok()?, self.keys.len() as u64);
         Some(EventId { partition: (number % partitions) as u32, ordinal: number / partitions })
+    }
+
+    /// Every event that `text` names anywhere.
+    pub fn find_in(&self, text: &str) -> BTreeSet<EventId> {
+        let text = text.to_ascii_lowercase();
+        let starts = self.prefixes.iter().flat_map(|prefix| text.match_indices(prefix.as_str()));
+        starts.filter_map(|(at, _)| self.parse(&text[at..])).collect()
     }
 
     /// Takes note of where an event was stored. Returns false if it is a copy, which someone else has sent.

@@ -2,7 +2,7 @@
 
 use super::DrillReport;
 use crate::checker::Verdict;
-use crate::drill::Matrix;
+use crate::drill::{Exploration, Matrix, Suite};
 use crate::report::{escape, page};
 
 const STYLE: &str = include_str!("page.css");
@@ -11,6 +11,10 @@ const STYLE: &str = include_str!("page.css");
 fn prose(text: &str) -> String {
     let parts = text.split('`').map(escape).enumerate();
     parts.map(|(index, part)| if index % 2 == 1 { format!("<code>{part}</code>") } else { part }).collect()
+}
+
+fn lead(level: &str) -> String {
+    format!(" <small>{}</small>", prose(level))
 }
 
 fn bad(html: String, is_bad: bool) -> String {
@@ -32,13 +36,30 @@ fn section(title: &str, lead: &str, heading: &[&str], rows: impl Iterator<Item =
 impl DrillReport {
     /// As a page with a timeline of each partition.
     pub fn to_html(&self) -> String {
-        let parts = [self.summary(), self.drawings(), self.findings(), self.record()];
-        page(
-            &self.drill,
-            self.verdict,
-            &format!(" <small>{}</small>", prose(&self.level())),
-            STYLE,
-            &parts.concat(),
+        page(&self.drill, self.verdict, &lead(&self.level()), STYLE, &self.body())
+    }
+
+    fn body(&self) -> String {
+        [self.summary(), self.story(), self.drawings(), self.findings(), self.record()].concat()
+    }
+
+    fn story(&self) -> String {
+        let Some(anomaly) = self.anomalies.first().filter(|_| !self.life.is_empty()) else {
+            return String::new();
+        };
+        let milestones = self.life.iter().map(|milestone| {
+            let when = milestone.step.map_or("at the end".into(), |step| format!("step {step}"));
+            format!(
+                "<li><b>{}</b><span class=\"quiet\">{when}</span><span>{}</span></li>",
+                milestone.what,
+                prose(&milestone.detail)
+            )
+        });
+        format!(
+            "<h2>The life of one event</h2><ol class=\"life\">{}</ol><p>{} <b>{}</b></p>\n",
+            String::from_iter(milestones),
+            prose(&anomaly.cause),
+            prose(&anomaly.advice)
         )
     }
 
@@ -49,7 +70,8 @@ impl DrillReport {
             .map(|reason| format!("<li>{}</li>", prose(reason)))
             .collect();
         let tiles = self.counts.shown().into_iter().map(|(word, count)| {
-            let is_bad = count > 0 && matches!(word, "skipped" | "stalled" | "reordered" | "ahead");
+            let is_bad = count > 0
+                && matches!(word, "skipped" | "stalled" | "reordered" | "ahead" | "missing" | "dropped");
             format!("<div{}><b>{count}</b>{word}</div>", if is_bad { " class=\"bad\"" } else { "" })
         });
         let assumptions =
@@ -83,8 +105,9 @@ impl DrillReport {
     fn findings(&self) -> String {
         let anomalies = self.anomalies.iter().map(|anomaly| {
             let why = format!(
-                "{}<br><span class=\"quiet\">{}</span>",
+                "{} {}<br><span class=\"quiet\">{}</span>",
                 prose(&anomaly.cause),
+                anomaly.exposed_by(),
                 prose(&anomaly.advice)
             );
             vec![format!("<b>{}&nbsp;{}</b>", anomaly.events, anomaly.kind), anomaly.place(), why]
@@ -152,6 +175,53 @@ impl Matrix {
             "",
             STYLE,
             &section("Resuming from a checkpoint", lead, &heading, rows),
+        )
+    }
+}
+
+impl Suite {
+    /// As one page, with each drill's report folded away unless it is no pass.
+    pub fn to_html(&self) -> String {
+        let badge = |verdict: Verdict| format!("<span class=\"verdict {verdict}\">{verdict}</span>");
+        let run = self.drills.iter().map(|it| {
+            let name = format!("<a href=\"#{0}\">{0}</a>", escape(&it.drill));
+            vec![
+                name,
+                badge(it.verdict),
+                it.evidence.to_string(),
+                it.counts.to_string(),
+                format!("{:.0}", it.seconds),
+            ]
+        });
+        let left_out = self.left_out.iter().map(|it| vec![escape(&it.drill), prose(&it.why)]);
+        let reports = self.drills.iter().map(|it| {
+            let (name, open) = (escape(&it.drill), if it.passed { "" } else { " open" });
+            format!(
+                "<details class=\"drill\" id=\"{name}\"{open}><summary>{name} {}</summary>{}</details>\n",
+                badge(it.verdict),
+                it.body()
+            )
+        });
+        let unfinished = escape(self.unfinished.as_deref().unwrap_or_default());
+        let body = section("Drills", &unfinished, &["Drill", "Verdict", "Evidence", "Found", "Seconds"], run)
+            + &section("Left out", "", &["Drill", "Why"], left_out)
+            + &String::from_iter(reports);
+        page(Self::NAME, self.verdict, &lead(&self.level()), STYLE, &body)
+    }
+}
+
+impl Exploration {
+    /// As a page, with the drill that was found and its report.
+    pub fn to_html(&self) -> String {
+        let found = self.found.iter().map(|found| format!("<h2>found.toml</h2><pre>{}</pre>", escape(found)));
+        let report = self.report.iter().filter(|report| !report.passed).map(DrillReport::body);
+        let body = format!("<p>{}</p><p>{}</p>", escape(&self.reasons.join("; ")), escape(&self.summary()));
+        page(
+            "explore",
+            self.verdict,
+            &lead(&self.level()),
+            STYLE,
+            &(body + &String::from_iter(found.chain(report))),
         )
     }
 }

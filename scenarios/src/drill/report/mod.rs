@@ -1,11 +1,13 @@
 //! A drill's result, and the forms that it is shown in.
 
 mod html;
+mod life;
 mod text;
 
 use std::collections::BTreeMap;
 
 use hubsim_emulator::unstable::{Severity, Timeline};
+pub use life::{Milestone, life};
 use serde::Serialize;
 
 use super::TrapRecord;
@@ -52,6 +54,8 @@ pub struct DrillReport {
     pub assumptions: Vec<String>,
     /// The first hundred of each kind, the worst kind first.
     pub anomalies: Vec<Anomaly>,
+    /// What happened to the first event of the worst anomaly, if the run failed.
+    pub life: Vec<Milestone>,
     /// An autoscaler's view after each send that the consumer was away for.
     pub lag: Vec<LagSample>,
     /// What each consumer's name stood for.
@@ -136,13 +140,13 @@ impl DrillReport {
     }
 
     /// For the first line.
-    fn level(&self) -> String {
+    pub(super) fn level(&self) -> String {
         let caveat = match (self.evidence, self.output_seen) {
             (Evidence::Delivered, false) => {
                 ". The application's output was not seen, so its handler was not observed; keep its command attached"
             }
             (Evidence::Delivered, true) if self.passed => {
-                ". The handler was not observed; to observe it, print `HUBSIM processed PARTITION OFFSET`"
+                ". The handler was not observed; to observe it, print `HUBSIM processed PARTITION OFFSET`, or give --sink"
             }
             _ => "",
         };
@@ -162,7 +166,15 @@ impl TrapRecord {
 }
 
 impl Anomaly {
+    fn exposed_by(&self) -> String {
+        let trap = self.trap.as_ref().map_or(String::new(), |trap| format!(", after the trap {trap}"));
+        self.step.map_or(String::new(), |step| format!("In step {step}{trap}."))
+    }
+
     fn place(&self) -> String {
+        if self.kind == AnomalyKind::Dropped {
+            return format!("{} of the producer's events", self.events);
+        }
         let life = if self.life == 0 { "" } else { " of the new hub" };
         let until = if self.last == self.first { String::new() } else { format!(" to {}", self.last) };
         format!("partition {}{life}, segment {}, {}{until}", self.partition, self.segment, self.first)
@@ -204,10 +216,10 @@ pub fn timelines(
                 format!("checkpoint at {sequence}, offset {offset}"),
             );
         }
-        for anomaly in anomalies
-            .iter()
-            .filter(|anomaly| (anomaly.life, anomaly.partition) == (track.life, track.partition))
-        {
+        for anomaly in anomalies.iter().filter(|anomaly| {
+            anomaly.kind != AnomalyKind::Dropped
+                && (anomaly.life, anomaly.partition) == (track.life, track.partition)
+        }) {
             let severity = match anomaly.kind {
                 kind if kind.is_unsafe() => Severity::Error,
                 AnomalyKind::Phantom => Severity::Note,

@@ -48,7 +48,16 @@ impl DrillReport {
                 1 => ", and 1 more range".into(),
                 _ => format!(", and {more} more ranges"),
             };
-            paragraph(f, &first.kind.to_string(), &format!("{}{more}. {}", first.place(), first.cause))?;
+            paragraph(
+                f,
+                &first.kind.to_string(),
+                &format!(
+                    "{}{more}. {} {}",
+                    first.place(),
+                    first.cause,
+                    if first.kind.is_unsafe() { first.exposed_by() } else { String::new() }
+                ),
+            )?;
             // On a pass too, but only for what is worst.
             if first.kind == self.anomalies[0].kind || first.kind.is_unsafe() {
                 paragraph(f, "  to do", &first.advice)?;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use super::instances::Ending;
 use super::{Halt, Run};
+use crate::application::Ending;
 use crate::history::Span;
 
 /// At one event, or with none in hand.
@@ -29,6 +29,8 @@ pub struct Crashes {
 
 impl Run<'_> {
     pub(super) async fn supervise(&mut self) -> Result<(), Halt> {
+        Box::pin(self.supervise_producer()).await?;
+        Box::pin(self.supervise_companions()).await?;
         let Some((index, status)) = self.consumers.ended_by_itself() else { return Ok(()) };
         // It may have reached the emulator since the last look.
         self.observe().await?;
@@ -47,14 +49,9 @@ impl Run<'_> {
         let next: Vec<Span> =
             self.partitions().filter_map(|partition| self.next_to_handle(partition, application)).collect();
         let is_excused = self.faults.is_obstructing() || status.success() && next.is_empty();
-        let last_words = self.consumers.instances[index].output.iter().rfind(|line| !line.trim().is_empty());
-        let last_words = last_words.map_or(String::new(), |line| format!(": {}", line.trim()));
+        let last_words = self.last_words();
+        self.note_crash(&name, status);
         let crashes = &mut self.crashes;
-        crashes.count += 1;
-        crashes
-            .first
-            .get_or_insert_with(|| format!("`{name}` in step {} ({status}){last_words}", self.steps.len()));
-        self.options.say(&format!("`{name}` ended by itself ({status})"));
         if !is_excused {
             let places = next.iter().map(|event| Some((event.track.partition, event.segment, event.first)));
             let places = places.chain(next.is_empty().then_some(None));
@@ -68,6 +65,24 @@ impl Run<'_> {
         }
         tokio::time::sleep(if is_excused { LONG_PAUSE } else { PAUSE }).await;
         self.start(&name).await
+    }
+
+    /// Of the command that ended last.
+    fn last_words(&self) -> String {
+        let line =
+            self.outputs.last().and_then(|output| output.lines.iter().rfind(|line| !line.trim().is_empty()));
+        line.map_or(String::new(), |line| format!(": {}", line.trim()))
+    }
+
+    /// Counts the crash of the command that ended last. Returns what to say if it has crashed too often.
+    pub(super) fn note_crash(&mut self, name: &str, status: ExitStatus) -> String {
+        let last_words = self.last_words();
+        self.crashes.count += 1;
+        self.crashes
+            .first
+            .get_or_insert_with(|| format!("`{name}` in step {} ({status}){last_words}", self.steps.len()));
+        self.options.say(&format!("`{name}` ended by itself ({status})"));
+        format!("`{name}` keeps crashing ({status}){last_words}")
     }
 
     fn never_ran(&self, name: &str, status: ExitStatus) -> Halt {

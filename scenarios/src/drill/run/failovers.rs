@@ -12,7 +12,7 @@ impl Run<'_> {
     pub(super) async fn fail_over(&mut self, to: &str, forced: bool) -> Result<(), Halt> {
         // What a cut takes can no longer be looked up, so the load stands still for that moment.
         if forced {
-            self.pause_load().await?;
+            self.freeze(true).await?;
         }
         let checkpoints =
             Vec::from_iter(self.partitions().map(|partition| self.history().checkpoint_at(partition)));
@@ -48,7 +48,7 @@ impl Run<'_> {
                     .is_some_and(|at| (span.start()..=span.end()).contains(&at))
             };
             self.judge_cut(is_running, &cut, cut.iter().any(holds_checkpoint));
-            self.resume_load();
+            self.thaw().await?;
         }
         Ok(())
     }
@@ -77,7 +77,7 @@ impl Run<'_> {
 
     /// Puts an empty hub in the place of the drill's, by moving the alias or by making it again.
     pub(super) async fn replace_hub(&mut self, by_alias: bool) -> Result<(), Halt> {
-        self.pause_load().await?;
+        self.freeze(true).await?;
         let old = Vec::from_iter(self.history().log.spans());
         old.iter().for_each(|span| self.sends.note_cut(*span));
         let incarnation = if by_alias {
@@ -102,13 +102,13 @@ impl Run<'_> {
             format!("an empty hub took the place of one with {events} events"),
         );
         self.note_under_load();
-        self.resume_load();
+        self.thaw().await?;
         Ok(())
     }
 
     pub(super) async fn restart_emulator(&mut self) -> Result<(), Halt> {
         // The journal goes with the emulator, so nothing may be on its way.
-        self.pause_load().await?;
+        self.freeze(false).await?;
         if self.consumers.running() > 0 {
             self.wait_for(Condition::Read).await?;
         }
@@ -117,7 +117,7 @@ impl Run<'_> {
         self.journals.iter_mut().for_each(|journal| journal.rewind());
         self.recorder.record(Fact::Restarted);
         self.traps.sprang(Trap::ServiceRestart, self.steps.len(), "every connection was lost");
-        self.resume_load();
+        self.thaw().await?;
         Ok(())
     }
 }

@@ -17,6 +17,8 @@ const PROBE_DELAY: Duration = Duration::from_millis(400);
 pub struct Faults {
     added: Vec<(String, Fault)>,
     strikes: BTreeMap<String, u64>,
+    /// The faults that keep users' applications from sending.
+    freezes: Vec<String>,
     pub is_holding: bool,
     pub is_promoting: bool,
     pub is_replication_paused: bool,
@@ -35,13 +37,18 @@ impl Faults {
         self.strikes.get(name).copied().unwrap_or(0)
     }
 
+    /// Whether any that is meant for sends may have.
+    pub fn has_struck(&self) -> bool {
+        self.strikes.keys().any(|name| !name.starts_with("drill-") || name.starts_with("drill-block"))
+    }
+
     pub fn is_obstructing(&self) -> bool {
-        self.is_holding || self.is_promoting || !self.added.is_empty()
+        self.is_holding || self.is_promoting || !self.added.is_empty() || !self.freezes.is_empty()
     }
 
     /// A silenced connection may keep its links after its client has gone.
     pub fn may_silence(&self) -> bool {
-        self.added.iter().any(|(_, fault)| fault.effect == Effect::Silence)
+        !self.freezes.is_empty() || self.added.iter().any(|(_, fault)| fault.effect == Effect::Silence)
     }
 }
 
@@ -85,6 +92,12 @@ impl Run<'_> {
                 None => fault.group = Some(self.drill.plan.group().into()),
             }
         }
+        // A fault on sending is meant for the user's producer, if there is one.
+        let is_on_sends = fault.on.iter().all(|on| *on == Operation::Send)
+            && !matches!(fault.effect, Effect::Outage | Effect::Withhold);
+        if is_on_sends && fault.group.is_none() && self.producer.is_some() {
+            fault.hub.get_or_insert_with(|| self.stage.hub.name.clone());
+        }
         fault.name.get_or_insert_with(|| format!("step-{}", self.steps.len()));
         fault.seed ^= self.options.seed_in_force();
         fault
@@ -95,6 +108,42 @@ impl Run<'_> {
         let mut fault = self.aimed(Fault::new(Effect::Silence).on(Operation::Attach));
         (fault.name, fault.hub) = (Some(HOLD.into()), Some(self.stage.hub.name.clone()));
         fault
+    }
+
+    /// Stops every send to the hub and, `with_outputs`, to the output hubs, and looks up all that they hold. What a
+    /// cut takes could not be looked up afterwards.
+    pub(super) async fn freeze(&mut self, with_outputs: bool) -> Result<(), Halt> {
+        let outputs = self.options.system.output_hubs.iter().filter(|_| with_outputs).cloned();
+        for hub in outputs.chain(self.producer.is_some().then(|| self.stage.hub.name.clone())) {
+            self.block_sends(&hub, Effect::Silence).await?;
+        }
+        self.pause_load().await?;
+        if with_outputs { self.read_output_hubs().await } else { Ok(()) }
+    }
+
+    /// Until the freezes end. Returns the fault's name.
+    pub(super) async fn block_sends(&mut self, hub: &str, effect: Effect) -> Result<String, Halt> {
+        let mut fault = Fault::new(effect).on(Operation::Send);
+        let name = format!("drill-block-{}-{}", self.steps.len(), self.faults.freezes.len());
+        (fault.name, fault.hub) = (Some(name.clone()), Some(hub.into()));
+        self.stage.admin.add_fault(fault).await?;
+        self.faults.strikes.remove(&name);
+        self.faults.freezes.push(name.clone());
+        Ok(name)
+    }
+
+    pub(super) async fn end_freezes(&mut self) -> Result<(), Halt> {
+        while let Some(name) = self.faults.freezes.pop() {
+            for namespace in &self.stage.namespaces {
+                ignore_absence(namespace.remove_fault(&name).await)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn thaw(&mut self) -> Result<(), Halt> {
+        self.end_freezes().await?;
+        self.resume_load()
     }
 
     pub(super) async fn release(&mut self) -> Result<(), Halt> {
@@ -143,6 +192,7 @@ impl Run<'_> {
 
     /// Takes away all that the drill has put in the consumer's way.
     pub(super) async fn heal(&mut self) -> Result<(), Halt> {
+        self.end_freezes().await?;
         self.release().await?;
         self.end_faults().await?;
         if self.stage.hides_unreplicated {

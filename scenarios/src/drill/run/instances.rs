@@ -1,23 +1,21 @@
 //! Starting and ending an instance, as the service sees it.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use super::consumers::{Instance, Process};
 use super::observe::TICK;
 use super::{Halt, Run};
 use crate::application::bundled::{self, Complaints};
-use crate::application::{Markers, Screen, shell};
+use crate::application::{Ending, GRACE, Launch, Markers, shell};
 use crate::checker::Evidence;
-use crate::drill::options::Launch;
+use crate::drill::ConsumerOutput;
+use crate::drill::options::Kind;
 use crate::drill::validate::role_of;
 use crate::history::Fact;
 
-/// As Kubernetes gives a pod.
-const GRACE: Duration = Duration::from_secs(30);
-/// For a service's last command, when the drill is over and perhaps interrupted.
-const LAST_COMMAND: Duration = Duration::from_secs(30);
+/// One that has closed its readers and then printed no marker for this long is kept alive only by a stray timer.
+const LINGERING: Duration = Duration::from_secs(5);
 /// The system closes a dead process's sockets at once, so this is only for a busy machine.
 const LINKS_CLOSE_WITHIN: Duration = Duration::from_secs(5);
 /// A service's command may only ask it to stop.
@@ -25,30 +23,20 @@ const SERVICE_STOPS_WITHIN: Duration = Duration::from_secs(15);
 /// For a marker that a pipe or a logger still holds. It is a little more than the checker allows for that.
 const MARKERS_ARRIVE_WITHIN: Duration = Duration::from_millis(300);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
-    Stop,
-    Kill,
-    /// A kill of one that has crashed, or for which the drill has no more use.
-    Abandon,
-}
-
 impl Run<'_> {
     pub(super) async fn start(&mut self, name: &str) -> Result<(), Halt> {
         self.observe().await?;
         let (index, markers) = (self.consumers.instances.len(), Markers::default());
-        let (launch, application) =
-            (self.consumers.cast[role_of(name)].launch.clone(), self.consumers.application_of(name));
-        let spawn = |command: &[OsString]| {
-            let markers = markers.clone();
-            let spawned =
-                self.consumers.spawn(command, name, Screen::Terminal, move |line| markers.find_in(line));
-            spawned.map(|application| Process::Application(Box::new(application)))
-        };
-        let process = match &launch {
-            Launch::Command(command) => spawn(command)?,
-            Launch::Service { start, .. } => spawn(&shell(start))?,
-            Launch::Bundled(quirks) => {
+        let (kind, application) =
+            (self.consumers.cast[role_of(name)].kind.clone(), self.consumers.application_of(name));
+        self.start_companions()?;
+        let process = match &kind {
+            Kind::Application(launch) => {
+                let markers = markers.clone();
+                let running = self.launcher.start(launch, name, move |line| markers.find_in(line));
+                Process::Application(Box::new(running.map_err(Halt::Broke)?))
+            }
+            Kind::Bundled(quirks) => {
                 let options = self.stage.client(&format!("{name}.{index}"))?.quirks(*quirks);
                 let (store, seed) =
                     (self.store.blobs.clone(), self.options.seed_in_force().wrapping_add(index as u64));
@@ -62,17 +50,17 @@ impl Run<'_> {
         };
         let owes_markers = match self.options.evidence {
             Some(level) => level == Evidence::Processed,
-            None => matches!(launch, Launch::Bundled(_)),
+            None => matches!(kind, Kind::Bundled(_)),
         };
         self.recorder.record(Fact::Started { instance: index as u64, application, owes_markers });
         self.consumers.are_sharing = false;
         self.consumers.instances.push(Instance {
             name: name.into(),
-            launch,
             application,
             process: Some(process),
             markers,
-            output: Vec::new(),
+            complaints: Vec::new(),
+            last_marker_at: None,
             started: Instant::now(),
             signs_before: self.history().signs_of_life,
             attaches_before: self.history().attaches,
@@ -92,8 +80,13 @@ impl Run<'_> {
         let before =
             self.partitions().map(|index| (held(self, index), self.history().partition(index).owner.clone()));
         let before: Vec<_> = before.collect();
-        let is_service = matches!(self.consumers.instances[index].launch, Launch::Service { .. });
-        self.end_process(index, ending).await.and(watched)?;
+        let is_service = self.consumers.instances[index].is_service();
+        let mut ended = self.end_process(index, ending).await;
+        if self.consumers.running() == 0 && ending != Ending::Abandon {
+            ended = ended.and(self.end_companions(ending).await);
+        }
+        self.endings.push((self.steps.len(), if ending == Ending::Stop { "stopped" } else { "killed" }));
+        ended.and(watched)?;
 
         // An instance has ended when its links have. They also show whose id was its own.
         let (was_last, began) = (self.consumers.running() == 0, Instant::now());
@@ -124,9 +117,11 @@ impl Run<'_> {
                  that end it. It may still be running"
             )));
         }
+        let is_alone = was_last && !self.companions.are_running();
         // With the store out, its ownership is left to expire.
-        let released = self.store.release(|owner| was_last || gone.contains(owner)).await.unwrap_or(false);
-        if released || was_last && self.stage.admin.evict_kafka_members().await? > 0 {
+        let released =
+            self.store.release(is_alone, |owner| was_last || gone.contains(owner)).await.unwrap_or(false);
+        if released || is_alone && self.stage.admin.evict_kafka_members().await? > 0 {
             let liberty = "the drill released an ended instance's partitions, in place of their expiry";
             self.recorder.assumptions.insert(liberty.into());
         }
@@ -150,57 +145,63 @@ impl Run<'_> {
     }
 
     /// The process stays in its place until it has ended, so that an interruption here still leaves it to be killed.
-    async fn end_process(&mut self, index: usize, ending: Ending) -> Result<(), Halt> {
-        let Instance { name, launch, .. } = &self.consumers.instances[index];
-        let (commanded, grace) = match launch {
-            Launch::Service { stop, kill, .. } => {
-                let (line, limit) = match ending {
-                    Ending::Stop => (stop, self.patience),
-                    Ending::Kill => (kill, self.patience),
-                    Ending::Abandon => (kill, LAST_COMMAND),
-                };
-                let ran = self.run_command_within(line, name, limit).await;
-                (ran.map_err(|halt| Halt::Broke(halt.into_reason())), Duration::from_secs(1))
-            }
-            _ => (Ok(()), GRACE),
-        };
-        if let Some(Process::Application(application)) = &mut self.consumers.instances[index].process {
-            match ending {
-                Ending::Stop => drop(application.stop(grace).await),
-                Ending::Kill | Ending::Abandon => application.kill().await,
-            }
-            let lines = application.output();
-            self.consumers.instances[index].output =
-                lines.iter().map(|line| self.consumers.shown(line)).collect();
+    async fn end_process(&mut self, index: usize, mut ending: Ending) -> Result<(), Halt> {
+        let mut outcome = Ok(());
+        if ending == Ending::Stop && self.let_stop(index).await? {
+            ending = Ending::Kill;
+        }
+        let mut lines = Vec::new();
+        if let Some(Process::Application(running)) = &mut self.consumers.instances[index].process {
+            (lines, outcome) = self.launcher.end(running, ending, self.patience).await;
         }
         self.consumers.listen();
-        if let Some(Process::Bundled(processor, _)) = self.consumers.instances[index].process.take()
-            && ending == Ending::Stop
+        let instance = &mut self.consumers.instances[index];
+        lines.append(&mut instance.complaints);
+        self.outputs.push(ConsumerOutput { consumer: instance.name.clone(), lines });
+        if let Some(Process::Bundled(processor, _)) =
+            instance.process.take().filter(|_| ending == Ending::Stop)
         {
-            let _ = tokio::time::timeout(grace, processor.stop()).await;
+            let _ = tokio::time::timeout(GRACE, processor.stop()).await;
         }
-        commanded
+        outcome.map_err(Halt::Broke)
+    }
+
+    /// Asks a plain command to stop, and waits for that. Returns false for any other kind, which it leaves alone.
+    async fn let_stop(&mut self, index: usize) -> Result<bool, Halt> {
+        let (links, began) = (self.history().open_links(), Instant::now());
+        let mut closed_at = None;
+        for round in 0_u64.. {
+            let instance = &mut self.consumers.instances[index];
+            let Some(Process::Application(running)) = &mut instance.process else { return Ok(false) };
+            if !matches!(running.launch, Launch::Command(_)) || cfg!(not(unix)) {
+                return Ok(false);
+            } else if round == 0 {
+                running.application.terminate();
+            }
+            // What it does without a word could be the last writes to its sink.
+            let is_heard = !self.options.system.has_destinations();
+            let quiet_since = closed_at.map(|at: Instant| at.max(instance.last_marker_at.unwrap_or(at)));
+            if running.application.is_over()
+                || began.elapsed() > GRACE
+                || is_heard && quiet_since.is_some_and(|at| at.elapsed() > LINGERING)
+            {
+                break;
+            }
+            tokio::time::sleep(TICK).await;
+            self.observe().await?;
+            let (open, is_alone) = (self.history().open_links(), self.consumers.running() == 1);
+            let has_closed =
+                !links.is_empty() && if is_alone { open.is_empty() } else { !links.is_subset(&open) };
+            closed_at = has_closed.then(|| closed_at.unwrap_or_else(Instant::now));
+        }
+        Ok(true)
     }
 
     /// Runs a line for the shell to its end.
-    pub(super) async fn run_command(&self, line: &str, instance: &str) -> Result<(), Halt> {
-        self.run_command_within(line, instance, self.patience).await
-    }
-
-    async fn run_command_within(&self, line: &str, instance: &str, limit: Duration) -> Result<(), Halt> {
-        let (mut command, began) =
-            (self.consumers.spawn(&shell(line), instance, Screen::Pipe, |_| true)?, Instant::now());
-        while command.exit_status().is_none() && began.elapsed() < limit {
-            tokio::time::sleep(TICK).await;
-        }
-        let status = command.exit_status();
-        command.kill().await;
-        let (last, line) =
-            (self.consumers.shown(&command.output().pop().unwrap_or_default()), self.consumers.shown(line));
-        match status {
-            Some(status) if status.success() => Ok(()),
-            Some(status) => Err(Halt::Failed(format!("`{line}` failed ({status}): {last}"))),
-            None => Err(Halt::Broke(format!("`{line}` did not end in time: {last}"))),
-        }
+    pub(super) async fn run_command(&self, line: &str) -> Result<(), Halt> {
+        let ran = self.launcher.run(&shell(line), "", self.patience, |_| true).await;
+        ran.map(drop).map_err(|error| {
+            if error.has_failed { Halt::Failed(error.message) } else { Halt::Broke(error.message) }
+        })
     }
 }

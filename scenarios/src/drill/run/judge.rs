@@ -4,16 +4,23 @@ use std::time::Duration;
 
 use super::waits::on_partitions;
 use super::{Halt, Run};
-use crate::checker::{AnomalyKind, Asked, Evidence, Findings, Verdict, check, quoted};
-use crate::drill::report::{VERSION, timelines};
+use crate::checker::{AnomalyKind, Asked, Counts, Evidence, Findings, Verdict, check, quoted};
+use crate::drill::report::{VERSION, life, timelines};
 use crate::drill::{DrillReport, Trap, TrapRecord};
-use crate::history::Opening;
+use crate::history::{Opening, Span, Track};
 
 impl Run<'_> {
     pub(super) fn judge(mut self, halt: Option<Halt>, took: Duration) -> DrillReport {
         let history = self.history();
-        let evidence = self.options.evidence.unwrap_or_else(|| history.evidence());
-        let mut findings = check(history, self.options.evidence.unwrap_or(Evidence::Processed));
+        let evidence = match history.destinations.is_empty() {
+            true => self
+                .options
+                .evidence
+                .filter(|level| *level < Evidence::Stored)
+                .unwrap_or_else(|| history.evidence()),
+            false => Evidence::Stored,
+        };
+        let mut findings = check(history, self.basis());
         let mut delivered = history.any_has_markers().then(|| check(history, Evidence::Delivered).counts);
         // Events are stalled only if the consumer had its chance to read them.
         if matches!(halt, Some(Halt::Broke(_) | Halt::Blind(_)))
@@ -29,12 +36,8 @@ impl Run<'_> {
         if is_blind {
             // Whatever an unheard instance read is not held against the application.
             findings.anomalies.retain(|anomaly| !anomaly.kind.is_unsafe());
-            (
-                findings.counts.skipped,
-                findings.counts.stalled,
-                findings.counts.reordered,
-                findings.counts.ahead,
-            ) = (0, 0, 0, 0);
+            let Counts { acknowledged, lost, repeated, phantom, foreign, .. } = findings.counts;
+            findings.counts = Counts { acknowledged, lost, repeated, phantom, foreign, ..Counts::default() };
         } else {
             let expected =
                 self.drill.plan.expect.as_ref().map(|expected| *expected.get_ref()).unwrap_or_default();
@@ -72,7 +75,30 @@ impl Run<'_> {
             ));
         }
 
-        let (history, secrets) = (&self.recorder.history, &self.consumers.secrets);
+        for anomaly in &mut findings.anomalies {
+            let sprung = traps.iter().filter(|record| !matches!(record.trap, Trap::Load | Trap::Resume));
+            let sprung = sprung.flat_map(|record| record.steps.iter().map(|step| (*step, record.trap)));
+            anomaly.trap = sprung
+                .filter(|(step, _)| Some(*step) <= anomaly.step)
+                .max()
+                .map(|(_, trap)| trap.to_string());
+        }
+        let life =
+            findings.anomalies.first().filter(|it| verdict == Verdict::Fail && it.kind.is_unsafe()).map(
+                |worst| {
+                    let (identity, track) =
+                        (&self.sends.identity, Track { life: worst.life, partition: worst.partition });
+                    let id = identity
+                        .id_at(Span::one(track, (worst.segment, worst.first)))
+                        .map(|id| identity.forms(id)[0].clone());
+                    life(self.history(), worst, id, &self.steps, &self.endings)
+                },
+            );
+        let system = &self.options.system;
+        let companions = system.companions.iter().map(|(name, it)| (name.as_str(), it));
+        let cast = self.consumers.cast.iter().map(|(name, it)| (name.as_str(), it)).chain(companions);
+        let cast = cast.chain(system.producer.iter().map(|it| ("producer", it)));
+        let (history, secrets) = (&self.recorder.history, &self.launcher.secrets);
         let reasons = if has_failed {
             ending.into_iter().chain(self.failures).collect()
         } else {
@@ -102,13 +128,9 @@ impl Run<'_> {
             timelines: timelines(history, &self.regions, &findings.anomalies),
             anomalies: findings.anomalies,
             lag: findings.lag,
-            output: self.consumers.output(),
-            consumers: self
-                .consumers
-                .cast
-                .iter()
-                .map(|(name, it)| (name.clone(), secrets.hide(&it.label)))
-                .collect(),
+            life: life.unwrap_or_default(),
+            output: self.outputs.into_iter().filter(|output| !output.lines.is_empty()).collect(),
+            consumers: cast.map(|(name, it)| (name.into(), secrets.hide(&it.label))).collect(),
             steps: self.steps,
             reruns: Vec::new(),
             seconds: took.as_secs_f64(),

@@ -4,16 +4,18 @@ use std::time::{Duration, Instant};
 
 use hubsim_emulator::{Effect, Fault, Operation};
 
-use super::instances::Ending;
 use super::reading::Coaxing;
 use super::waits::Wait;
 use super::{Halt, Run};
+use crate::application::Ending;
 use crate::drill::{Moment, Trap};
 
 /// So that the consumer has work in hand.
 const BURST: u64 = 10;
 /// A handler that needs more than a burst before it starts is killed all the same.
 const FIRST_MARKER: Duration = Duration::from_secs(1);
+/// The least time that a pipeline is given to checkpoint beyond a send that is not answered.
+const RUNS_AHEAD: Duration = Duration::from_secs(2);
 
 impl Run<'_> {
     pub(super) async fn kill_at(&mut self, name: &str, moment: Moment) -> Result<(), Halt> {
@@ -26,7 +28,11 @@ impl Run<'_> {
             Moment::CheckpointArriving => {
                 (Trap::KillAtArrivingCheckpoint, Effect::Silence, "had arrived, and was not stored")
             }
-            Moment::Delivered => {
+            Moment::Sending if !self.options.system.output_hubs.is_empty() => {
+                return self.kill_while_sending(name).await;
+            }
+            Moment::Delivered | Moment::Sending => {
+                self.traps.missed(Trap::KillWhileSending, false, "it has no output hub");
                 self.await_delivery().await?;
                 self.traps.sprang(
                     Trap::KillAtDelivery,
@@ -61,6 +67,34 @@ impl Run<'_> {
         let killed = killed.await;
         self.stage.admin.remove_fault(&fault_name).await?;
         killed
+    }
+
+    /// A sound pipeline stands still. One that does not wait for its sends has time to checkpoint beyond them.
+    async fn kill_while_sending(&mut self, name: &str) -> Result<(), Halt> {
+        let mut blocks = Vec::new();
+        for hub in &self.options.system.output_hubs {
+            blocks.push(self.block_sends(hub, Effect::Silence).await?);
+        }
+        self.observe().await?;
+        let ends = Vec::from_iter(self.partitions().map(|index| self.history().end(index)));
+        let (mut wait, mut coaxing) = (Wait::on_consumers("a send to an output hub"), Coaxing::new());
+        let (limit, mut struck_at) = ((self.habits.checkpoints_within * 2).max(RUNS_AHEAD), None);
+        self.top_up(self.partitions(), BURST).await?;
+        loop {
+            let has_struck = blocks.iter().any(|block| self.faults.strikes(block) > 0);
+            struck_at = struck_at.or(has_struck.then(Instant::now));
+            let is_ahead = self.partitions().any(|at| self.history().checkpoint_at(at) > ends[at as usize]);
+            if is_ahead || struck_at.is_some_and(|at| at.elapsed() > limit) {
+                break;
+            }
+            self.coax(&mut coaxing, &Vec::from_iter(self.partitions())).await?;
+            self.pause(&mut wait, "none has come").await?;
+            self.observe().await?;
+        }
+        let evidence = "it was killed while no send to an output hub was being answered";
+        self.traps.sprang(Trap::KillWhileSending, self.steps.len(), evidence);
+        self.kill(name).await?;
+        self.end_freezes().await
     }
 
     pub(super) async fn kill(&mut self, name: &str) -> Result<(), Halt> {
@@ -101,6 +135,7 @@ impl Run<'_> {
             self.pause(&mut wait, "none was written, though more events were sent").await?;
             self.observe().await?;
         }
+        self.habits.checkpoints_within = self.habits.checkpoints_within.max(wait.began.elapsed());
         Ok(true)
     }
 

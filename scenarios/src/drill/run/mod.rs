@@ -1,19 +1,24 @@
 //! One run of a drill: set the stage, take the steps, clear up, and judge.
 
 mod audit;
+mod companions;
 mod consumers;
 mod crashes;
+mod destinations;
 mod failovers;
 mod faults;
+mod finish;
 mod instances;
 mod judge;
 mod kills;
 mod observe;
+mod producer;
 mod reading;
 mod sends;
 mod setup;
 mod steps;
 mod store;
+mod throttle;
 mod tiering;
 pub mod variables;
 mod waits;
@@ -21,15 +26,19 @@ mod waits;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use companions::Companions;
 use consumers::Consumers;
 use crashes::Crashes;
+use destinations::OutputEvents;
 use faults::Faults;
-use instances::Ending;
+use producer::Producer;
 use sends::Sends;
 use store::Store;
 
 use super::traps::Traps;
-use super::{Drill, DrillError, DrillOptions, DrillReport, StepRecord};
+use super::{ConsumerOutput, Drill, DrillError, DrillOptions, DrillReport, StepRecord};
+use crate::application::Launcher;
+use crate::checker::Evidence;
 use crate::history::{Fact, History, Recorder};
 use crate::stage::{JournalReader, Stage};
 
@@ -74,6 +83,8 @@ struct Habits {
     is_lazy: bool,
     /// It was sent plenty, for long, and wrote no checkpoint.
     writes_no_checkpoints: bool,
+    /// The longest that a kill has waited for one.
+    checkpoints_within: Duration,
 }
 
 struct Run<'a> {
@@ -88,7 +99,17 @@ struct Run<'a> {
     regions: BTreeMap<(u32, u64), String>,
     store: Store,
     sends: Sends,
+    launcher: Launcher,
     consumers: Consumers,
+    companions: Companions,
+    producer: Option<Producer>,
+    output_events: OutputEvents,
+    /// Goes up with every send, delivery and checkpoint in any hub.
+    signs_of_work: u64,
+    /// What each command printed, in the order in which they ended.
+    outputs: Vec<ConsumerOutput>,
+    /// The steps that ended a consumer, and how.
+    endings: Vec<(usize, &'static str)>,
     crashes: Crashes,
     faults: Faults,
     habits: Habits,
@@ -99,6 +120,8 @@ struct Run<'a> {
     /// Whatever keeps the run from being a pass, without being the consumer's fault.
     doubts: Vec<String>,
     notes: Vec<String>,
+    /// Holds `HUBSIM_SCRATCH`.
+    _directory: tempfile::TempDir,
 }
 
 pub async fn run(drill: &Drill, options: &DrillOptions) -> Result<DrillReport, DrillError> {
@@ -119,6 +142,11 @@ impl Run<'_> {
         &self.recorder.history
     }
 
+    /// What the checker is to go by. It uses markers for each application that is held to them.
+    fn basis(&self) -> Evidence {
+        self.options.evidence.unwrap_or(Evidence::Processed)
+    }
+
     fn partitions(&self) -> std::ops::Range<u32> {
         0..self.drill.plan.partitions()
     }
@@ -126,12 +154,12 @@ impl Run<'_> {
     async fn take_steps(&mut self) -> Result<(), Halt> {
         self.notes.iter().for_each(|note| self.options.say(note));
         if let Some(reset) = &self.options.reset {
-            self.run_command(reset, "").await.map_err(|halt| Halt::Broke(halt.into_reason()))?;
+            self.run_command(reset).await.map_err(|halt| Halt::Broke(halt.into_reason()))?;
         }
         let steps = &self.drill.plan.steps;
         for (index, step) in steps.iter().enumerate() {
             let (step, began) = (step.get_ref(), Instant::now());
-            let text = self.consumers.secrets.hide(&step.to_string());
+            let text = self.launcher.secrets.hide(&step.to_string());
             self.options.say(&format!("[{}/{}] {text}", index + 1, steps.len()));
             self.steps.push(StepRecord { step: text, done: false, seconds: 0.0 });
             self.recorder.record(Fact::Step(index + 1));
@@ -141,60 +169,5 @@ impl Run<'_> {
             self.steps[index].done = true;
         }
         self.finish().await
-    }
-
-    /// Lets the work be done, with nothing in the consumer's way, and then asks it to stop.
-    async fn finish(&mut self) -> Result<(), Halt> {
-        self.pause_load().await?;
-        self.heal().await?;
-        self.make_up_for_cuts().await?;
-        while let names @ [_, ..] = &self.consumers.running_names()[..] {
-            self.wait_until_done().await?;
-            let evidence = self.history().evidence();
-            for name in names {
-                self.end(name, Ending::Stop).await?;
-            }
-            // A slow handler printed its first marker only now, so what it was sent says nothing of what it did.
-            if self.history().evidence() > evidence {
-                self.start(&names[0]).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Kills what still runs, and reads the log afresh.
-    async fn wind_down(&mut self, mut halt: Option<Halt>) -> Option<Halt> {
-        self.sends.abandon_load();
-        for name in self.consumers.running_names() {
-            match (self.end(&name, Ending::Abandon).await, &halt) {
-                (Ok(()), _) | (Err(Halt::Blind(_)), Some(Halt::Blind(_))) => {}
-                (Err(blind @ Halt::Blind(_)), _) => halt = Some(blind),
-                (Err(other), _) => self.doubts.push(other.into_reason()),
-            }
-        }
-        let healed = self.heal().await.and(self.remove_probe().await);
-        let observed = self.observe().await;
-        if let Some(Halt::Blind(_)) = halt {
-            return halt;
-        }
-        if let Err(failure) = healed.and(observed) {
-            return Some(Halt::Blind(failure.into_reason()));
-        }
-        let unknown = self.recorder.index.unknown(self.history());
-        unknown.spans().for_each(|span| self.recorder.record(Fact::Foreign(span)));
-        let audit = audit::read_log(&self.stage, self.history().life, &self.sends.identity);
-        let audit = tokio::select! {
-            () = self.options.stopped() => return Some(Halt::Blind(INTERRUPTED.into())),
-            // A planned failover that never ended keeps every reader out.
-            audit = tokio::time::timeout(if halt.is_some() { Duration::from_secs(5) } else { Duration::MAX }, audit) => audit,
-        };
-        match audit {
-            Ok(Ok(found)) => self.recorder.record(Fact::Audited(found)),
-            Ok(Err(why)) => {
-                self.doubts.push(format!("the log could not be read at the end: {}", why.into_reason()))
-            }
-            Err(_) => {}
-        }
-        halt
     }
 }

@@ -6,6 +6,7 @@ use hubsim_emulator::{AdminError, JournalEvent};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::consumers::Said;
+use super::producer::Producer;
 use super::{Halt, Run};
 use crate::application::Marker;
 use crate::checker::Evidence;
@@ -35,6 +36,7 @@ impl Run<'_> {
         // These are taken first, so that the journal has already told of every event in them.
         let output_read = Fact::OutputRead { checkpoints: self.history().checkpoints, at: Instant::now() };
         self.consumers.listen();
+        self.producer.iter_mut().for_each(Producer::listen);
         self.sends.collect_accepted();
 
         for (index, journal) in self.journals.iter_mut().enumerate() {
@@ -42,6 +44,13 @@ impl Run<'_> {
                 if let JournalEvent::Fault { name, .. } = event {
                     self.faults.note_strike(name);
                 }
+                self.signs_of_work += u64::from(matches!(
+                    event,
+                    JournalEvent::Acknowledged(_)
+                        | JournalEvent::Delivered { .. }
+                        | JournalEvent::Checkpoint(_)
+                        | JournalEvent::BlobUsed { written: true, .. }
+                ));
                 self.recorder.take(index, event);
             });
             if !read.await.map_err(blind)? {
@@ -53,13 +62,20 @@ impl Run<'_> {
         }
         self.store.poll(&mut self.recorder).await;
 
-        let (identity, mut foreign) = (&mut self.sends.identity, Vec::new());
-        let hub = (&self.stage.admin, &*self.stage.hub.name);
-        let indexed =
-            self.recorder.index.catch_up(hub, &self.recorder.history, ID_PROPERTY, |event, found| {
-                let id = found.property.and_then(|id| identity.parse(&id));
-                foreign.extend((!id.is_some_and(|id| identity.place(id, event))).then_some(event));
-            });
+        let (sends, producer, mut foreign) = (&mut self.sends, &mut self.producer, Vec::new());
+        let (hub, property) =
+            ((&self.stage.admin, &*self.stage.hub.name), producer.is_none().then_some(ID_PROPERTY));
+        let indexed = self.recorder.index.catch_up(hub, &self.recorder.history, property, |event, found| {
+            let id = sends.identity.find_in(&found.text).pop_first();
+            match producer {
+                _ if id.is_some_and(|id| sends.identity.place(id, event)) => {}
+                Some(producer) => {
+                    sends.note_produced(event);
+                    producer.produced.add(event, found.text);
+                }
+                None => foreign.push(event),
+            }
+        });
         let indexed = indexed.await;
         foreign.into_iter().for_each(|event| self.recorder.record(Fact::Foreign(event)));
         indexed.map_err(blind)?;
@@ -81,7 +97,7 @@ impl Run<'_> {
                 None if !marker.is_whole
                     || marker.place().is_none() && !self.history().foreign.is_empty() => {}
                 None => {
-                    let line = self.consumers.secrets.hide(&marker.to_string());
+                    let line = self.launcher.secrets.hide(&marker.to_string());
                     self.consumers.unreadable_marker.get_or_insert(line);
                 }
             },
@@ -98,8 +114,11 @@ impl Run<'_> {
         match identity.parse(marker.id()) {
             Some(id) => identity.event(id),
             None => {
-                let (partition, offset) = marker.place()?;
-                self.recorder.index.event_at(partition, offset, self.history())
+                let by_place = marker
+                    .place()
+                    .and_then(|(index, offset)| self.recorder.index.event_at(index, offset, self.history()));
+                let by_id = |id| self.producer.as_ref()?.produced.event_with(id, self.history());
+                by_place.or_else(|| by_id(marker.text())).or_else(|| by_id(marker.id()))
             }
         }
     }

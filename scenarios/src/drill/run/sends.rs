@@ -31,6 +31,7 @@ pub struct Sends {
     due: BTreeMap<u32, u64>,
     /// For each partition, the first event of the last step that sent to it.
     step_began_at: BTreeMap<u32, (usize, Span)>,
+    last_send_step: usize,
     /// How many blobs of its own layout the application had written by then.
     pub own_blobs_before: u64,
 }
@@ -52,6 +53,7 @@ impl Sends {
             cut_padding: BTreeMap::new(),
             due: BTreeMap::new(),
             step_began_at: BTreeMap::new(),
+            last_send_step: 0,
             own_blobs_before: 0,
         }
     }
@@ -92,6 +94,16 @@ impl Sends {
         Ok(())
     }
 
+    /// Takes note of an event of the user's producer. No step chose how many would come.
+    pub fn note_produced(&mut self, event: Span) {
+        self.padding.insert(event);
+        self.in_background += 1;
+        let partition = event.track.partition;
+        if self.step_began_at.get(&partition).is_none_or(|(last, _)| *last < self.last_send_step) {
+            self.step_began_at.insert(partition, (self.last_send_step, event));
+        }
+    }
+
     pub fn last_step_began_at(&self, partition: u32, life: u32) -> Option<Position> {
         self.step_began_at
             .get(&partition)
@@ -110,6 +122,15 @@ impl Run<'_> {
     pub(super) async fn send(&mut self, counts: Vec<(u32, u64)>, purpose: Purpose) -> Result<(), Halt> {
         if counts.iter().all(|(_, count)| *count == 0) {
             return Ok(());
+        }
+        if self.producer.is_some() {
+            let events =
+                if purpose == Purpose::Step { counts.iter().map(|(_, count)| count).sum() } else { 0 };
+            return if purpose == Purpose::Surplus {
+                Ok(())
+            } else {
+                Box::pin(self.await_production(events, true)).await
+            };
         }
         let sender = self.sends.sender.clone();
         match self
@@ -157,7 +178,8 @@ impl Run<'_> {
 
     pub(super) async fn send_step(&mut self, partitions: &[u32], events: u32) -> Result<(), Halt> {
         self.await_first_readers().await?;
-        self.sends.own_blobs_before = self.history().own_blobs;
+        (self.sends.own_blobs_before, self.sends.last_send_step) =
+            (self.history().own_blobs, self.steps.len());
         self.send(partitions.iter().map(|partition| (*partition, events.into())).collect(), Purpose::Step)
             .await?;
         self.recorder.history.forgive_troubles();
@@ -175,6 +197,12 @@ impl Run<'_> {
     /// Keeps the drill's own arithmetic true, however much the application made it add to a tail that was cut.
     pub(super) async fn make_up_for_cuts(&mut self) -> Result<(), Halt> {
         let due = std::mem::take(&mut self.sends.due);
+        // A user's producer may not spread its events evenly.
+        if let events @ 1.. = due.values().sum::<u64>() * 3 / 2
+            && self.producer.is_some()
+        {
+            return Box::pin(self.await_production(events, false)).await;
+        }
         self.send(due.into_iter().collect(), Purpose::TopUp).await
     }
 
@@ -196,8 +224,7 @@ impl Run<'_> {
             self.await_first_readers().await?;
         }
         self.sends.rate = rate;
-        self.resume_load();
-        Ok(())
+        self.resume_load()
     }
 
     /// On return no send is on its way, and the history has every event.
@@ -208,10 +235,14 @@ impl Run<'_> {
         self.observe().await
     }
 
-    pub(super) fn resume_load(&mut self) {
+    pub(super) fn resume_load(&mut self) -> Result<(), Halt> {
+        if self.producer.is_some() {
+            return if self.sends.has_load() { self.start_producer() } else { Ok(()) };
+        }
         let Sends { sender, rate, load, .. } = &mut self.sends;
         *load = (*rate > 0).then(|| Load::start(sender.clone(), *rate, self.drill.plan.partitions()));
         self.pace_load();
+        Ok(())
     }
 
     pub(super) fn pace_load(&self) {

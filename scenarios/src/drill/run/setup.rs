@@ -1,18 +1,21 @@
 //! Making what a drill needs before its first step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 use hubsim_emulator::{AdminError, NewHub};
 
 use super::consumers::Consumers;
 use super::faults::Faults;
+use super::producer::Producer;
 use super::sends::Sends;
 use super::store::Store;
 use super::{Run, variables};
-use crate::application::part;
+use crate::application::container::{self, Container};
+use crate::application::{Launch, Launcher, Surroundings, part};
 use crate::drill::validate::validate;
-use crate::drill::{Drill, DrillError, DrillOptions, Step};
+use crate::drill::{Drill, DrillConsumer, DrillError, DrillOptions, Step};
 use crate::history::{Names, Recorder};
 use crate::stage::{AUDIT_GROUP, JournalReader, Stage};
 use crate::workload::Bodies;
@@ -34,8 +37,23 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
     let (cast, plan) = (validate(drill, options)?, &drill.plan);
     let bodies =
         options.bodies.as_ref().or(plan.bodies.as_ref()).map(|path| Bodies::read(path)).transpose()?;
-    let scratch = tempfile::TempDir::with_prefix("hubsim-scratch-").map_err(unavailable)?;
-    let mut stage = Stage::open(&options.stage).await.map_err(unavailable)?;
+    let system = &options.system;
+    if system.has_destinations()
+        && system.producer.is_none()
+        && bodies.as_ref().is_some_and(|it| !it.name_their_events())
+    {
+        let why =
+            "to be found in a sink or an output hub, each of the bodies needs {{id}}, {{uuid}} or {{number}}";
+        return Err(DrillError::Invalid(why.into()));
+    }
+    let directory = tempfile::TempDir::with_prefix("hubsim-run-").map_err(unavailable)?;
+    let parts = cast.values().chain(system.companions.iter().map(|(_, it)| it)).chain(&system.producer);
+    let parts = Vec::from_iter(parts.filter_map(|part| Some((part, part.launch()?))));
+    let mut place = options.stage.clone();
+    if parts.iter().any(|(_, launch)| matches!(launch, Launch::Container(_))) {
+        place.advertised_host.get_or_insert_with(|| container::HOST.into());
+    }
+    let mut stage = Stage::open(&place).await.map_err(unavailable)?;
     let prepared = async {
         let incarnation = make_entities(&mut stage, drill, options).await?;
         let store = Store::open(drill, options, &stage.blob_connection_string).await?;
@@ -44,9 +62,12 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
             journals.push(JournalReader::open(namespace).await.map_err(unavailable)?);
         }
         let producer = stage.client("hubsim-producer").map_err(unavailable)?;
-        Ok((incarnation, store, journals, producer))
+        let launcher = launcher(drill, options, &stage, &parts, directory.path())
+            .await
+            .map_err(DrillError::Unavailable)?;
+        Ok((incarnation, store, journals, producer, launcher))
     };
-    let (incarnation, store, journals, producer) = match prepared.await {
+    let (incarnation, store, journals, producer, launcher) = match prepared.await {
         Ok(prepared) => prepared,
         Err(error) => {
             stage.close().await;
@@ -59,11 +80,16 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
         container: plan.container().into(),
         key_name: part(&stage.connection_string, "SharedAccessKeyName=").into(),
         other_groups: vec![AUDIT_GROUP.into()],
+        other_hubs: system
+            .hubs
+            .iter()
+            .map(|hub| hub.name.clone())
+            .chain(system.output_hubs.clone())
+            .collect(),
+        trusts_journal: system.producer.is_some(),
     };
-    let surroundings = variables::for_applications(drill, options, &stage, scratch.path());
-    let consumers = Consumers::new(cast, &surroundings, scratch);
-    let has_commands = consumers.has_applications() || plan.has_step(|step| matches!(step, Step::Run(_)));
-    let usual_patience = if consumers.has_applications() { APPLICATION_PATIENCE } else { BUNDLED_PATIENCE };
+    let has_commands = !parts.is_empty() || plan.has_step(|step| matches!(step, Step::Run(_)));
+    let usual_patience = if parts.is_empty() { BUNDLED_PATIENCE } else { APPLICATION_PATIENCE };
     let mut run = Run {
         drill,
         options,
@@ -74,7 +100,15 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
         regions: BTreeMap::new(),
         store,
         sends: Sends::new(producer, plan.partitions(), bodies.unwrap_or_default(), options.seed_in_force()),
-        consumers,
+        notes: if has_commands { launcher.notes.clone() } else { Vec::new() },
+        launcher,
+        consumers: Consumers::new(cast),
+        companions: Default::default(),
+        producer: system.producer.as_ref().map(|_| Producer::new()),
+        output_events: Default::default(),
+        signs_of_work: 0,
+        outputs: Vec::new(),
+        endings: Vec::new(),
         crashes: Default::default(),
         faults: Faults::new(plan.geo.as_ref().is_some_and(|geo| geo.get_ref().paused)),
         habits: Default::default(),
@@ -82,7 +116,7 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
         steps: Vec::new(),
         failures: Vec::new(),
         doubts: Vec::new(),
-        notes: if has_commands { surroundings.notes } else { Vec::new() },
+        _directory: directory,
     };
     if let Err(error) = run.learn_regions().await.and(run.add_probe().await) {
         run.stage.close().await;
@@ -91,12 +125,76 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
     Ok(run)
 }
 
+/// `parts` are the run's applications. `directory` is the run's own.
+async fn launcher(
+    drill: &Drill,
+    options: &DrillOptions,
+    stage: &Stage,
+    parts: &[(&DrillConsumer, &Launch)],
+    directory: &Path,
+) -> Result<Launcher, String> {
+    let scratch = directory.join("scratch");
+    std::fs::create_dir(&scratch).map_err(|why| why.to_string())?;
+    // A container may run as any user. The directory above is ours alone.
+    #[cfg(unix)]
+    for (path, mode) in [(directory, 0o700), (&scratch, 0o777)] {
+        let permissions = std::os::unix::fs::PermissionsExt::from_mode(mode);
+        std::fs::set_permissions(path, permissions).map_err(|why| why.to_string())?;
+    }
+    let lines = parts.iter().flat_map(|(part, launch)| match launch {
+        Launch::Service { start, stop, kill } => vec![start.clone(), stop.clone(), kill.clone()],
+        _ => vec![part.label.clone()],
+    });
+    let lines =
+        Vec::from_iter(lines.chain(
+            [&options.system.sink, &options.system.sent, &options.reset].into_iter().flatten().cloned(),
+        ));
+    let (host, kept) = (options.stage.advertised_host.as_deref(), &options.kept_variables);
+    let (ours, given) = variables::for_applications(drill, options, (stage, host), &scratch);
+    let ca = stage.endpoints().and_then(|endpoints| endpoints.ca_file.clone()).filter(|_| options.stage.tls);
+    let mounts = [scratch.clone()].into_iter().chain(ca).collect();
+    let mut launcher = Launcher::new(Surroundings::new(&ours, given, kept), &lines, mounts);
+    let sources = parts
+        .iter()
+        .filter_map(|(_, launch)| if let Launch::Container(it) = launch { Some(it) } else { None });
+    for source in BTreeSet::from_iter(sources) {
+        let container = Container::describe(source, directory).await.map_err(|why| launcher.shown(&why))?;
+        let (ours, given) =
+            variables::for_applications(drill, options, (stage, host.or(Some(container::HOST))), &scratch);
+        let surroundings = Surroundings::among(container.environment.clone(), &ours, given, kept);
+        launcher.add_container(source.clone(), container, surroundings);
+    }
+    Ok(launcher)
+}
+
 /// Returns the hub's incarnation.
 async fn make_entities(stage: &mut Stage, drill: &Drill, options: &DrillOptions) -> Result<u64, DrillError> {
     let plan = &drill.plan;
     let mut hub = NewHub::new(plan.hub(), plan.partitions());
-    if !plan.group().eq_ignore_ascii_case(hubsim_client::DEFAULT_CONSUMER_GROUP) {
+    let outputs = options.system.output_hubs.iter().map(|name| NewHub::new(name, plan.partitions()));
+    let mut others = Vec::<NewHub>::new();
+    for other in options.system.hubs.iter().cloned().chain(outputs) {
+        if other.name.eq_ignore_ascii_case(&hub.name) {
+            hub.groups = other.groups;
+        } else if !others.iter().any(|made| made.name.eq_ignore_ascii_case(&other.name)) {
+            others.push(other);
+        }
+    }
+    let has = |group: &str| {
+        hub.groups
+            .iter()
+            .map(String::as_str)
+            .chain([hubsim_client::DEFAULT_CONSUMER_GROUP])
+            .any(|it| it.eq_ignore_ascii_case(group))
+    };
+    if !has(plan.group()) {
         hub.groups.push(plan.group().into());
+    }
+    for other in others {
+        stage
+            .add_hub(other)
+            .await
+            .map_err(|error| blame(error, |why| DrillError::Invalid(why.to_string())))?;
     }
     let place = plan.hub.as_ref().map_or(0..0, |hub| hub.span());
     let incarnation =

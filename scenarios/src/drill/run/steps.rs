@@ -1,8 +1,10 @@
 //! What each step does.
 
-use super::instances::Ending;
+use std::time::Duration;
+
 use super::{Halt, Run};
-use crate::checker::{Evidence, check};
+use crate::application::Ending;
+use crate::checker::check;
 use crate::drill::{Step, Trap};
 
 impl Run<'_> {
@@ -50,9 +52,9 @@ impl Run<'_> {
             Step::DrainAccount(name) => self.drain_account(name).await?,
             Step::AdvanceClock(by) => {
                 // Events that expire can no longer be looked up.
-                self.pause_load().await?;
+                self.freeze(true).await?;
                 admin.advance_clock(*by).await?;
-                self.resume_load();
+                self.thaw().await?;
             }
             Step::Fault(fault) => self.add_fault((**fault).clone()).await?,
             Step::ClearFaults => self.end_faults().await?,
@@ -65,10 +67,13 @@ impl Run<'_> {
                 self.release().await?;
             }
             Step::RestartEmulator => self.restart_emulator().await?,
-            Step::Run(command) => self.run_command(command, "").await?,
+            Step::Run(command) => self.run_command(command).await?,
+            Step::Pause(time) => drop(self.meanwhile(Duration::MAX, tokio::time::sleep(*time)).await?),
+            Step::Throttle => Box::pin(self.throttle()).await?,
+            Step::StopProducer => self.stop_producer().await?,
             Step::Expect(expected) => {
                 self.observe().await?;
-                let findings = check(self.history(), self.options.evidence.unwrap_or(Evidence::Processed));
+                let findings = check(self.history(), self.basis());
                 expected.stated_broken_by(&findings, true).iter().for_each(|why| self.fail_step(why));
             }
         }

@@ -80,21 +80,27 @@ impl Store {
         }
     }
 
-    /// Frees the partitions of the owners that are `gone`, and returns whether they had any.
-    pub async fn release(&self, gone: impl Fn(&str) -> bool) -> hubsim_client::Result<bool> {
+    /// Frees the partitions of the owners that are `gone`, and returns whether they had any. `everywhere` includes other
+    /// hubs and groups, in a store that only this run uses.
+    pub async fn release(
+        &self,
+        everywhere: bool,
+        gone: impl Fn(&str) -> bool,
+    ) -> hubsim_client::Result<bool> {
         let nobody = BTreeMap::from([("ownerid".to_owned(), String::new())]);
         let mut released = false;
         // Again until none is left, since the owner's last renewal may still have been on its way.
         for _ in 0..5 {
-            let mut held = self.list().await?;
-            held.retain(|(_, _, blob)| {
-                blob.metadata.get("ownerid").is_some_and(|id| !id.is_empty() && gone(id))
-            });
+            let mut held = match everywhere && !self.is_polled() {
+                true => self.blobs.list_blobs("").await?,
+                false => self.list().await?.into_iter().map(|(.., blob)| blob).collect(),
+            };
+            held.retain(|blob| blob.metadata.get("ownerid").is_some_and(|id| !id.is_empty() && gone(id)));
             if held.is_empty() {
                 break;
             }
             released = true;
-            for (_, _, blob) in held {
+            for blob in held {
                 self.blobs.write_blob(&blob.name, &nobody, BlobCondition::Unchanged(&blob.etag)).await?;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::application::{self, Surroundings, Variables, part};
+use crate::application::{self, Variables, part};
 use crate::drill::{Drill, DrillOptions};
 use crate::stage::Stage;
 
@@ -32,13 +32,14 @@ fn bootstrap_server(connection_string: &str, tls: bool) -> String {
     }
 }
 
+/// The drill's own variables, and all that it sets. `host` is how the application reaches this machine.
 pub fn for_applications(
     drill: &Drill,
     options: &DrillOptions,
-    stage: &Stage,
+    (stage, host): (&Stage, Option<&str>),
     scratch: &Path,
-) -> Surroundings {
-    let advertised = |text: &str| match &options.stage.advertised_host {
+) -> (Variables, Vec<(String, String)>) {
+    let advertised = |text: &str| match host {
         Some(host) => text.replacen("127.0.0.1", "localhost", 1).replacen("localhost", host, 1),
         None => text.into(),
     };
@@ -81,5 +82,5 @@ pub fn for_applications(
     let mapped = drill.plan.env.iter().map(|(name, value)| (name, value.get_ref())).chain(&options.variables);
     let mapped: Vec<_> =
         mapped.map(|(name, value)| (name.clone(), application::expand(value, NAMES, &pairs))).collect();
-    Surroundings::new(&ours, [pairs, mapped].concat(), &options.kept_variables)
+    (ours, [pairs, mapped].concat())
 }

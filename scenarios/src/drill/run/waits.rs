@@ -6,8 +6,8 @@ use super::observe::TICK;
 use super::{Halt, Run};
 use crate::application::Name;
 use crate::checker::quoted;
-use crate::drill::options::Launch;
 use crate::drill::{Condition, Trap};
+use crate::report::printable;
 use crate::workload::Purpose;
 
 /// Every SDK claims, attaches or asks as soon as it starts.
@@ -60,6 +60,10 @@ impl Wait {
         Self::new(what, Awaited::Consumers)
     }
 
+    pub fn on_emulator(what: &str) -> Self {
+        Self::new(what, Awaited::Emulator)
+    }
+
     pub fn until_read() -> Self {
         Self::new(Condition::Read, Awaited::Reading)
     }
@@ -96,6 +100,9 @@ impl Run<'_> {
                 Condition::Faults => self.idle_fault().map(|name| format!("`{name}` has not")),
             };
             let Some(lacking) = lacking else { return Ok(()) };
+            if let Some(spent) = self.spent_producer().filter(|_| condition == Condition::Faults) {
+                return Err(spent);
+            }
             self.pause(&mut wait, &lacking).await?;
         }
     }
@@ -139,8 +146,7 @@ impl Run<'_> {
                 self.consumers.are_sharing = true;
             } else if self.habits.is_lazy && history.signs_of_life > newest.signs_before {
                 self.traps.sprang(Trap::Rebalance, step, "a second instance joined");
-            } else if newest.started.elapsed() > STANDBY_AFTER.min(self.patience / 2)
-                && matches!(newest.launch, Launch::Command(_))
+            } else if newest.started.elapsed() > STANDBY_AFTER.min(self.patience / 2) && !newest.is_service()
             {
                 self.traps.missed(
                     Trap::Rebalance,
@@ -188,7 +194,7 @@ impl Run<'_> {
         let silent = newest.filter(|newest| newest.signs_before == signs_of_life || is_misnamed);
         if let Some(silent) = silent {
             // A later instance may have to wait long for a partition, and a first one never does.
-            let is_first = self.history().attaches == 0 || matches!(silent.launch, Launch::Service { .. });
+            let is_first = self.history().attaches == 0 || silent.is_service();
             let is_hopeless = silent.started.elapsed() > FIRST_CONTACT
                 || is_misnamed && self.recorder.misnamed.has_lasted();
             if is_late || self.options.patience.is_none() && is_first && is_hopeless {
@@ -240,15 +246,18 @@ impl Run<'_> {
             return;
         }
         self.options.say(&line);
-        if let Some(last) = self.consumers.last_line() {
-            self.options.say(&format!("  it last printed: {last}"));
+        if let Some(last) = self.consumers.last_line().map(|line| self.launcher.shown(&line)) {
+            self.options.say(&format!(
+                "  it last printed: {}",
+                String::from_iter(printable(&last).chars().take(200))
+            ));
         }
         (wait.reminded, wait.said) = (Instant::now(), line);
     }
 
     pub(super) fn why_silent(&self) -> String {
         let newest = self.consumers.instances.last();
-        let is_service = newest.is_some_and(|newest| matches!(newest.launch, Launch::Service { .. }));
+        let is_service = newest.is_some_and(|newest| newest.is_service());
         match (self.recorder.misnamed.name(), &self.recorder.refusal, &self.options.stage.advertised_host) {
             _ if is_service && self.consumers.running() > 1 => {
                 "its command may have found the first instance, and started no second; name each by $HUBSIM_INSTANCE, or use \

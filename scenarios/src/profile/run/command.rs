@@ -75,7 +75,7 @@ impl CommandWatch {
             stored.for_each(|span| recorder.record(Fact::Stored(span)));
         }
         // Now, so that it takes nothing from what is measured.
-        recorder.index.catch_up((admin, &hub), &recorder.history, "", |_, _| ()).await?;
+        recorder.index.catch_up((admin, &hub), &recorder.history, Some(""), |_, _| ()).await?;
 
         let mut hold = None;
         if traffic.holds_backlog {
@@ -126,7 +126,7 @@ impl CommandWatch {
     pub async fn hear(&mut self, output_read: Fact) -> Result<(), AdminError> {
         let recorder = &mut self.recorder;
         if !self.heard.is_empty() {
-            recorder.index.catch_up((&self.admin, &self.hub), &recorder.history, "", |_, _| ()).await?;
+            recorder.index.catch_up((&self.admin, &self.hub), &recorder.history, Some(""), |_, _| ()).await?;
             self.last_marker_at = Instant::now();
         }
         for (instance, marker) in self.heard.drain(..) {

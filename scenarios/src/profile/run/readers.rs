@@ -111,6 +111,7 @@ impl Readers {
             container: settings.container.as_deref().unwrap_or(CONTAINER).into(),
             key_name: part(&stage.service.distant.connection_string, "SharedAccessKeyName=").into(),
             other_groups: groups.filter(|other| !other.eq_ignore_ascii_case(group)).cloned().collect(),
+            ..Names::default()
         };
         let paced = origins.iter().all(|producer| producer.events == 0);
         let rate = origins.iter().filter(|_| paced).map(|producer| producer.total_rate()).sum();
