@@ -1,59 +1,12 @@
-//! Verdicts on applications that are made of `hubsim tail` and a shell. Those on real libraries are in the zoo.
+//! Verdicts on a consumer's own markers, its crashes and its surroundings.
 #![cfg(unix)]
 
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::process::{Ran, hubsim, run};
-
-const HUBSIM: &str = env!("CARGO_BIN_EXE_hubsim");
-const ONE_SEND: &str = "steps = [{ start = 'new' }, { send = 10 }]";
-const TWO_VERSIONS: &str = "steps = [{ start = 'old' }, { send = 10 }, { wait = 'read' }, { stop = 'old' }, { send = 10 }, { start = 'new' }]";
-
-/// Reads from the start, and prints each event as JSON.
-fn reader(variable: &str) -> String {
-    format!("'{HUBSIM}' --json tail drill --from earliest --connection-string \"${variable}\"")
-}
-
-/// Gives `handler` each event's `$id`, and its count in `$n`.
-fn handling(handler: &str) -> String {
-    let id = r#"id=${line#*hubsim-id\":\"}; id=${id%%\"*}"#;
-    format!(
-        "{} | {{ n=0; while read -r line; do n=$((n+1)); {id}; {handler}; done; }}",
-        reader("EVENTHUB_CONNECTION_STRING")
-    )
-}
-
-fn sound() -> String {
-    handling("echo HUBSIM processed $id")
-}
-
-fn drill_by(mut command: Command, steps: &str, flags: &[&str]) -> Ran {
-    let directory = tempfile::tempdir().unwrap();
-    std::fs::write(directory.path().join("mine.toml"), steps).unwrap();
-    run(command.args(["drill", "run", "mine.toml"]).args(flags).current_dir(&directory))
-}
-
-fn report(steps: &str, application: &str, flags: &[&str]) -> Value {
-    let ran =
-        drill_by(hubsim(), steps, &[&["--json", "--app", &format!("new={application}")], flags].concat());
-    let report: Value = serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"));
-    assert_eq!(ran.status, i32::from(report["verdict"] != "pass"), "{report:#}");
-    report
-}
-
-fn has(report: &Value, expected: Value) {
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(key, value)| assert_eq!(&report[key], value, "{key} in {report:#}"));
-}
-
-fn says(report: &Value, words: &str) {
-    assert!(report["reasons"].to_string().contains(words), "{report:#}");
-}
+use crate::drilling::*;
+use crate::process::hubsim;
 
 #[test]
 fn the_first_line_names_the_level_and_a_demanded_one_is_enforced() {
@@ -79,6 +32,12 @@ fn a_dropped_last_event_is_pushed_into_view() {
         &report(ONE_SEND, &drops_the_last, &["--patience", "20s"]),
         json!({ "verdict": "fail", "skipped": 1 }),
     );
+}
+
+#[test]
+fn a_handler_that_is_slower_than_the_drills_patience_has_not_stalled() {
+    let slow = handling("sleep 0.6; echo HUBSIM processed $id");
+    has(&report(ONE_SEND, &slow, &["--patience", "10s"]), json!({ "verdict": "pass", "stalled": 0 }));
 }
 
 #[test]

@@ -293,7 +293,9 @@ impl Sender {
         let (segment, numbers) = (header.first.segment, header.first.sequence..header.end_sequence());
         let key = partition.log.key();
         let range = || event_range(&self.hub.name, key, segment, numbers.clone());
-        if lose_ack || commit == Commit::WhenResumed {
+        // A forced failover can still take a send that is on its way to a secondary.
+        let awaits_a_secondary = commit != Commit::After(Duration::ZERO);
+        if lose_ack || awaits_a_secondary {
             namespace.record(JournalEvent::Unacknowledged(range()));
         } else {
             let fresh = || (header.first.enqueued, JournalEvent::Acknowledged(range()));
@@ -305,16 +307,13 @@ impl Sender {
             self.signal.line.hang_up(Hangup::Vanish);
             return Ok(Receipt::Unanswered);
         }
-        let withheld = match commit {
-            Commit::After(replicated) if synced.is_none() && (delay + replicated).is_zero() => {
-                return Ok(Receipt::Accepted);
-            }
-            Commit::After(replicated) => {
-                delay += replicated;
-                None
-            }
-            Commit::WhenResumed => Some((namespace.clone(), range(), self.signal.line.clone())),
-        };
+        if let Commit::After(replicated) = commit {
+            delay += replicated;
+        }
+        if synced.is_none() && delay.is_zero() && !awaits_a_secondary {
+            return Ok(Receipt::Accepted);
+        }
+        let withheld = awaits_a_secondary.then(|| (namespace.clone(), range(), self.signal.line.clone()));
         let due = tokio::time::Instant::now() + delay;
         Ok(later(async move {
             if let Some(synced) = synced {
@@ -324,7 +323,10 @@ impl Sender {
                 tokio::time::sleep_until(due).await;
             }
             if let Some((namespace, range, line)) = withheld {
-                namespace.clone().resumed(line).await?;
+                match commit {
+                    Commit::WhenResumed => namespace.clone().resumed(line).await?,
+                    Commit::After(_) => namespace.require_same_primary(&line)?,
+                }
                 namespace.record(JournalEvent::Acknowledged(range));
             }
             Ok(())
@@ -389,7 +391,12 @@ impl Namespace {
         while !matches!(self.state.read().geo().commit(), Ok(Commit::After(_)))
             && changes.changed().await.is_ok()
         {}
-        // A forced failover also ends the wait, and may have cut the batch.
+        self.require_same_primary(&line)
+    }
+
+    /// A forced failover hangs up on every client, and may have cut the batch.
+    fn require_same_primary(&self, line: &Line) -> Result<(), Refusal> {
+        let _not_during_one = self.state.read();
         match line.hangup() {
             Some(_) => Err(Refusal::Disconnected("The primary region changed.".into())),
             None => Ok(()),

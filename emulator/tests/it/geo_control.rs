@@ -116,6 +116,35 @@ async fn a_second_cut_can_go_below_the_first_and_takes_other_secondaries_with_it
 }
 
 #[tokio::test]
+async fn a_forced_failover_loses_a_synchronous_send_that_is_stored_and_not_yet_acknowledged() {
+    let emulator = replicated().await;
+    let admin = emulator.admin();
+    let mut change = ReplicationChange::default();
+    change.sync = Some(true);
+    admin.change_replication(change.clone()).await.unwrap();
+    send(&emulator, 3).await.unwrap();
+    change.delay = Some(Duration::from_secs(60));
+    admin.change_replication(change).await.unwrap();
+
+    let failover = async {
+        until(async || admin.hub("orders").await.unwrap().partitions[0].events == 5).await;
+        admin.failover("west", Promotion::Forced).await.unwrap()
+    };
+    let failover = tokio::select! {
+        biased;
+        failover = failover => failover,
+        Ok(_) = send(&emulator, 2) => panic!("it was acknowledged before the secondary had it"),
+    };
+    assert_eq!(Vec::from_iter(failover.lost.iter().map(|range| (range.first, range.last))), [(3, 4)]);
+    let journal = admin.journal(None).await.unwrap();
+    let acknowledged = journal.entries.iter().filter_map(|entry| match &entry.event {
+        JournalEvent::Acknowledged(range) => Some(range.last),
+        _ => None,
+    });
+    assert_eq!(acknowledged.max(), Some(2));
+}
+
+#[tokio::test]
 async fn a_resend_of_a_lost_batch_is_not_taken_for_a_duplicate() {
     let emulator = replicated().await;
     let attach = async || {

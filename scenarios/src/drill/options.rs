@@ -258,7 +258,7 @@ impl DrillOptions {
     }
 
     /// The host by which applications reach this machine. Unless it is a loopback one, the drill's own emulator
-    /// then listens on every interface.
+    /// then listens on every interface, and takes only a key that is made for the run.
     pub fn advertise_host(mut self, host: impl Into<String>) -> Self {
         self.stage.advertised_host = Some(host.into());
         self

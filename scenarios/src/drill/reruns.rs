@@ -82,7 +82,10 @@ impl Drill {
             Some((*name, format!("{name}={value}"), *values.iter().find(|other| **other != value)?))
         });
         let readings = Vec::from_iter(readings);
-        if readings.is_empty() || report.verdict == Verdict::Inconclusive {
+        // They are about where readers start, which a producer by itself cannot tell.
+        let is_a_producer_alone = options.system.producer.is_some()
+            && !options.consumers.values().any(DrillConsumer::is_application);
+        if readings.is_empty() || is_a_producer_alone || report.verdict == Verdict::Inconclusive {
             return Ok(report);
         }
         let first = Vec::from_iter(readings.iter().map(|(_, first, _)| first.as_str())).join(", ");

@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use hubsim_client::{ClientOptions, RetryOptions};
-use hubsim_emulator::{Admin, AdminError, Builder, Emulator, Endpoints, Listener, NewHub, Port};
+use hubsim_emulator::{Admin, AdminError, Auth, Builder, Emulator, Endpoints, Key, Listener, NewHub, Port};
 pub use journal::JournalReader;
 use tempfile::TempDir;
 
@@ -179,7 +179,11 @@ fn describe(options: &StageOptions) -> Builder {
     let builder = Emulator::builder().port(Listener::Amqps, Port::Number(if options.tls { 5671 } else { 0 }));
     match options.advertised_host.as_deref() {
         None | Some("localhost" | "127.0.0.1") => builder,
-        Some(host) => builder.bind(Ipv4Addr::UNSPECIFIED.into()).allow_host(host),
+        // Anyone on the network can reach it then, so it takes only a key that is made for this run.
+        Some(host) => {
+            let key = Key::new("RootManageSharedAccessKey", format!("{:032x}", rand::random::<u128>()));
+            builder.bind(Ipv4Addr::UNSPECIFIED.into()).allow_host(host).auth(Auth::Strict).key(key)
+        }
     }
 }
 

@@ -24,10 +24,10 @@ async fn holds(name: &str, loses: bool, expected: [&str; 4]) {
     let reports = join_all(generations.map(|generation| run(name, options(generation)))).await;
     for (report, expected) in reports.iter().zip(expected) {
         assert_eq!((failures(report).as_str(), report.counts.lost > 0), (expected, loses), "{report}");
-        assert!(
-            !report.traps.is_empty() && report.traps.iter().all(|trap| trap.sprang || !report.passed),
-            "{report}"
-        );
+        // The bundled client sends nothing.
+        let mut traps =
+            report.traps.iter().filter(|it| ![Trap::Throttled, Trap::KillWhileSending].contains(&it.trap));
+        assert!(!report.traps.is_empty() && traps.all(|trap| trap.sprang || !report.passed), "{report}");
         // These consumers handle all that they are sent, so the journal alone shows the same skips.
         assert_eq!(report.delivered.unwrap().skipped, report.counts.skipped, "{report}");
     }
@@ -69,6 +69,7 @@ drills! {
     tiered_failover: true, [SAFE; 4];
     crash: false, [SAFE; 4];
     long_promotion: false, [SAFE; 4];
+    producer: false, [SAFE; 4];
 }
 
 #[tokio::test]

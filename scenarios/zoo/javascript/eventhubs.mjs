@@ -40,3 +40,15 @@ export const handle = (context, event, milliseconds) =>
 export async function processError(error) {
   console.error(`error: ${error.code ?? error.name}: ${(error.errors?.at(-1) ?? error).message}`);
 }
+
+export const producer = (hub) =>
+  new sdk.EventHubProducerClient(env.EVENTHUB_CONNECTION_STRING, hub, { retryOptions: shortTimers.retryOptions });
+
+/** Gives each batch that is not empty to `onBatch`. Resolves when SIGTERM has closed the client. */
+export async function consume(onBatch) {
+  const client = connect(blobStore());
+  const processEvents = async (events, context) => events.length && onBatch(events, context);
+  client.subscribe({ processEvents, processError }, { startPosition: earliest, maxBatchSize: 50, maxWaitTimeInSeconds: 0.2 });
+  await new Promise((resolve) => process.once("SIGTERM", resolve));
+  await client.close();
+}

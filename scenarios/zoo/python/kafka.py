@@ -12,12 +12,15 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message,
 
 from common import CONNECTION_STRING, GROUP, HUB, choose, log, read_position, work, write_position
 
-SETTINGS: dict[str, Any] = {
+CONNECTION: dict[str, Any] = {
     "bootstrap.servers": os.environ["KAFKA_BOOTSTRAP_SERVERS"],
     "security.protocol": "SASL_PLAINTEXT",
     "sasl.mechanism": "PLAIN",
     "sasl.username": "$ConnectionString",
     "sasl.password": CONNECTION_STRING,
+}
+SETTINGS: dict[str, Any] = {
+    **CONNECTION,
     "group.id": GROUP,
     "auto.offset.reset": "earliest",
     "session.timeout.ms": 6000,

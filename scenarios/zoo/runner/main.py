@@ -7,31 +7,45 @@ import os
 import shlex
 import signal
 import sys
+import tomllib
+import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+import postgres
 from model import ROOT, Report, Specimen
 from processes import burning, interrupted, run_drill
 from specimens import QUICK, SPECIMENS
 
 HUBSIM = os.environ.get("HUBSIM_BIN", str(ROOT / "target" / "debug" / "hubsim"))
-COUNTS = ("skipped", "stalled", "reordered", "ahead", "crashes", "repeated")
+COUNTS: tuple[str, ...]
+COUNTS = ("skipped", "stalled", "reordered", "ahead", "missing", "duplicated", "dropped")
+COUNTS += ("crashes", "repeated")
+MOST_STEPS = 12
 
 
 @dataclass(frozen=True)
 class Trial:
     specimen: Specimen
     drill: str
+    verdict: str
+    # How long to search, if the drill is `explore`.
+    time: str = "10m"
 
     def command(self, seed: int) -> list[str]:
-        drill = [HUBSIM, "--json", "drill", "run", self.drill, "--seed", str(seed)]
-        return drill + self.specimen.arguments()
+        what = ["explore", "--time", self.time] if self.drill == "explore" else ["run", self.drill]
+        return [HUBSIM, "--json", "drill", *what, "--seed", str(seed), *self.specimen.arguments()]
 
     def unmet_by(self, report: Report) -> str:
-        return self.specimen.drills[self.drill].unmet_by(report)
+        if self.drill != "explore":
+            return self.specimen.drills[self.drill].unmet_by(report)
+        if report["verdict"] != self.verdict:
+            return self.verdict
+        return f"at most {MOST_STEPS} steps" if steps_found(report) > MOST_STEPS else ""
 
     def row(self, reports: list[Report]) -> str:
         """With several seeds, each count is a range, and the time is the longest."""
@@ -46,13 +60,31 @@ class Trial:
         return f"| {' | '.join([*cells, counts(reports), seconds])} |"
 
 
+def steps_found(search: Report) -> int:
+    return len(tomllib.loads(search["found"])["steps"]) if search.get("found") else 0
+
+
+def searched(search: Report) -> str:
+    if not search.get("found"):
+        return f"{search['schedules']} schedules passed, {search['inconclusive']} not judged"
+    took = search["seconds"] - search["shrinking_seconds"]
+    return f"{counts([search['report']])} after {took:.0f} s, in {steps_found(search)} steps"
+
+
 def counts(reports: list[Report]) -> str:
+    if any("schedules" in report for report in reports):
+        return "; ".join(searched(report) for report in reports if "schedules" in report)
     found = []
     for word in COUNTS:
         seen = sorted(report.get(word, 0) for report in reports)
         if seen[-1]:
             found.append(f"{seen[0]}{f' to {seen[-1]}' if seen[-1] > seen[0] else ''} {word}")
     return ", ".join(found) or "none"
+
+
+def reasons(report: Report) -> list[str]:
+    parts = [report, *report.get("drills", []), report.get("report") or {}]
+    return [why for part in parts for why in part.get("reasons", [])]
 
 
 def positive(text: str) -> int:
@@ -68,6 +100,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--drill", action="append", help="only this drill; can be repeated")
     add("--only", choices=["pass", "fail", "inconclusive"], help="only runs that should end so")
     add("--quick", action="store_true", help=f"only the {len(QUICK)} runs that are meant for CI")
+    add("--frameworks", action="store_true", help="the Spark and Kafka Streams jobs, and no others")
+    add("--explore", metavar="TIME", help="search each specimen, in place of its drills")
     add("--seeds", type=positive, default=1, metavar="N", help="run under seeds 1 to N")
     add("--jobs", type=positive, default=2, metavar="N", help="runs at a time (default: 2)")
     add("--busy", action="store_true", help="keep every core busy meanwhile")
@@ -89,18 +123,25 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def select(options: argparse.Namespace) -> list[Trial]:
+    trials = []
+    for specimen in SPECIMENS:
+        verdicts = {drill: expected.verdict for drill, expected in specimen.drills.items()}
+        if options.explore:
+            verdicts = {"explore": specimen.verdict_of_search()}
+        if (specimen.needs == "frameworks") == options.frameworks:
+            time = options.explore or Trial.time
+            trials += [Trial(specimen, *pair, time) for pair in verdicts.items() if pair[1]]
     return [
-        Trial(specimen, drill)
-        for specimen in SPECIMENS
-        for drill, expected in specimen.drills.items()
-        if any(name in specimen.name for name in options.names or [""])
-        and drill in (options.drill or [drill])
-        and options.only in (None, expected.verdict)
-        and (not options.quick or (specimen.name, drill) in QUICK)
+        trial
+        for trial in trials
+        if any(name in trial.specimen.name for name in options.names or [""])
+        and trial.drill in (options.drill or [trial.drill])
+        and options.only in (None, trial.verdict)
+        and (not options.quick or (trial.specimen.name, trial.drill) in QUICK)
     ]
 
 
-def run_all(options: argparse.Namespace) -> bool:
+def run_all(options: argparse.Namespace, server: dict[str, str]) -> bool:
     """Prints the table as its rows come in. Returns whether every report was right."""
     seeds = range(1, options.seeds + 1)
     total, finished = len(options.trials) * len(seeds), count(1)
@@ -108,14 +149,16 @@ def run_all(options: argparse.Namespace) -> bool:
     def run(trial: Trial, seed: int) -> Report:
         if interrupted.is_set():
             return {}
-        report = run_drill(trial.command(seed))
+        needs_one = trial.specimen.needs == "postgres"
+        database = postgres.new_database(server, uuid.uuid4().hex) if needs_one else {}
+        report = run_drill(trial.command(seed), database)
         if options.keep:
             name = f"{trial.specimen.name.replace('/', '.')}.{trial.drill}.{seed}.json"
             (options.keep / name).write_text(json.dumps(report, indent=2) + "\n")
         line = f"[{next(finished)}/{total}] {trial.specimen.name} in {trial.drill}, seed {seed}: "
         line += f"{report['verdict']} ({counts([report])}) in {report['seconds']:.0f} s"
         if unmet := trial.unmet_by(report):
-            line += f"; EXPECTED {unmet}" + "".join(f"\n    {why}" for why in report["reasons"])
+            line += f"; EXPECTED {unmet}" + "".join(f"\n    {why}" for why in reasons(report))
         sys.stderr.write(line + "\n")
         return report
 
@@ -143,16 +186,20 @@ def main() -> int:
     options = parse_arguments()
     if options.list:
         for trial in options.trials:
-            expected = trial.specimen.drills[trial.drill].verdict
-            print(f"# {trial.specimen.name} {trial.specimen.about}: {expected} in {trial.drill}")
+            specimen = trial.specimen
+            print(f"# {specimen.name} {specimen.about}: {trial.verdict} in {trial.drill}")
             print(shlex.join(trial.command(1)))
         return 0
     if options.keep:
         options.keep.mkdir(parents=True, exist_ok=True)
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda *_: interrupted.set())
-    with burning((os.cpu_count() or 1) if options.busy else 0):
-        return 0 if run_all(options) else 1
+    needs_postgres = any(trial.specimen.needs == "postgres" for trial in options.trials)
+    with (
+        postgres.serving() if needs_postgres else nullcontext(dict[str, str]()) as server,
+        burning((os.cpu_count() or 1) if options.busy else 0),
+    ):
+        return 0 if run_all(options, server) else 1
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ class Expected:
 
     def unmet_by(self, report: Report) -> str:
         """Says what was expected and not found. Empty if the report is right."""
+        if "drills" in report:
+            return next(filter(None, map(self.unmet_by, report["drills"])), "")
         explanations = list(report["reasons"])
         for anomaly in report.get("anomalies", []):
             explanations += [anomaly["cause"], anomaly["advice"]]
@@ -52,8 +54,18 @@ class Specimen:
     flags: Sequence[str] = ()
     # What plays `old`, if it is not the same command.
     old: Command = ()
+    # "postgres" or "frameworks".
+    needs: str = ""
+
+    def verdict_of_search(self) -> str:
+        """Empty for one that is sound only in the drills that it is given, as its library is."""
+        if any(expected.verdict == "fail" for expected in self.drills.values()):
+            return "fail"
+        return "pass" if {"all", "forced-failover", "producer"} & set(self.drills) else ""
 
     def arguments(self) -> list[str]:
+        if not self.command:
+            return [*self.flags]
         if not self.old:
             return [*self.flags, "--", *self.command]
         old, new = shlex.join(self.old), shlex.join(self.command)
@@ -69,6 +81,9 @@ def command(library: str, style: str, variant: str) -> Command:
     java = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
     java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]
     jars = (CACHE / "java.classpath").read_text()
+    # Spark reaches into the JDK. The file lists a framework's jars.
+    opened = "--add-exports=java.base/sun.nio.ch=ALL-UNNAMED"
+    framework = [*java[:-1], opened, f"@{CACHE / 'zoo' / style.title()}.arguments"]
     commands: dict[str, list[object]] = {
         "python": [*python, *script],
         "python-5.14": [*python, f"PYTHONPATH={CACHE / 'python-old'}", *script],
@@ -77,6 +92,7 @@ def command(library: str, style: str, variant: str) -> Command:
         "js-5.12": [*node, "--old"],
         "kafkajs": [*node],
         "java": [*java, f"{CACHE / 'zoo'}:{jars}", style.title(), variant],
+        **{name: [*framework, style.title(), variant] for name in ("streams", "spark")},
         "go": [CACHE / "zoo" / f"go-{style}", variant],
     }
     return tuple(map(str, commands[library]))

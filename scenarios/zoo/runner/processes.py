@@ -15,7 +15,7 @@ from pathlib import Path
 from model import Report
 
 # A drill gives up by itself long before this.
-LONGEST_RUN_SECONDS = 30 * 60
+LONGEST_RUN_SECONDS = 90 * 60
 # An interrupted drill gives its application 30 s to stop.
 GRACE_SECONDS = 45
 # Ends within a moment of its parent, however that ends.
@@ -28,7 +28,7 @@ while os.getppid() == int(sys.argv[1]):
 interrupted = threading.Event()
 
 
-def run_drill(command: list[str]) -> Report:
+def run_drill(command: list[str], variables: dict[str, str]) -> Report:
     """Returns the drill's report, or one with the verdict `error` if it printed none."""
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="zoo-") as directory:
@@ -36,7 +36,7 @@ def run_drill(command: list[str]) -> Report:
         with out.open("w") as stdout, err.open("w") as stderr:
             drill = subprocess.Popen(
                 command,
-                env=environment() | {"ZOO_ORPHANS": str(orphans)},
+                env=environment() | variables | {"ZOO_ORPHANS": str(orphans)},
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
@@ -60,7 +60,7 @@ def run_drill(command: list[str]) -> Report:
 
 def environment() -> dict[str, str]:
     """Without the variables that would send a drill to another emulator or store."""
-    elsewhere = ("HUBSIM_ADMIN", "HUBSIM_DRILL_STORE")
+    elsewhere = ("HUBSIM_ADMIN", "HUBSIM_DRILL_STORE", "PGDATABASE")
     return {name: value for name, value in os.environ.items() if name not in elsewhere}
 
 

@@ -1,5 +1,6 @@
 """Every specimen, the drills that it meets, and what each report must say."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -35,6 +36,7 @@ def add(
     flags: Sequence[str] = (),
     wrapper: Command = (),
     old: str = "",
+    needs: str = "",
 ) -> None:
     """Adds a specimen for each library. `application` is a file's name and its variant."""
     style, variant = application.split()
@@ -42,7 +44,19 @@ def add(
         new = (*wrapper, *command(library, style, variant))
         before = command(old, style, variant) if old else ()
         title = f"{library}/{name or variant}"
-        SPECIMENS.append(Specimen(title, about, new, drills, flags, before))
+        SPECIMENS.append(Specimen(title, about, new, drills, flags, before, needs))
+
+
+def producer(library: str, application: str) -> list[str]:
+    return ["--producer", shlex.join(command(library, *application.split()))]
+
+
+def add_producer(
+    libraries: str, application: str, about: str, expected: Expected, *flags: str
+) -> None:
+    for library in libraries.split():
+        name, arguments = f"{library}/{application.split()[1]}", producer(library, application)
+        SPECIMENS.append(Specimen(name, about, (), {"producer": expected}, [*arguments, *flags]))
 
 
 # fmt: off
@@ -181,6 +195,75 @@ add("python", "own-store own-sequence-number", "keeps bare sequence numbers in f
 add("librdkafka", "kafka lazy", "keeps bare offsets in files, as Spark does", CUT,
     name="bare-offsets")
 
+# Sinks. None of these prints a marker.
+STORED = replace(PASS, evidence="stored")
+SQLITE = ["--sink", 'sqlite3 "$HUBSIM_SCRATCH/app.db" "select * from orders"']
+FILES = ["--sink", 'find "$HUBSIM_SCRATCH/orders" -type f -exec cat {} +']
+POSTGRES = ["--sink", "psql -c 'table orders'", "--reset", "psql -c 'drop table if exists orders'"]
+for suffix, sink, needs in [("", SQLITE, ""), ("-in-postgres", POSTGRES, "postgres")]:
+    for variant, about, drills in [
+        ("upsert", "writes by the order's id", passes("forced-failover rebalance", STORED)),
+        ("plain-insert", "inserts with no key", fails("crash", "duplicated")),
+        ("dedupes-by-number", "keys its rows by sequence number",
+            fails("forced-failover", "missing")),
+        ("checkpoint-then-commit", "checkpoints before it commits", fails("crash", "missing")),
+    ]:
+        add("python", f"sinks {variant}", about, drills, name=f"sink-{variant}{suffix}",
+            flags=sink, needs=needs)
+add("python", "sinks slow-batches", "takes up to 15 s for a batch, with no sign of life",
+    {"upgrade": STORED}, flags=SQLITE)
+add("js", "sinks upsert", "writes by the order's id", passes("rebalance", STORED),
+    name="sink-upsert", flags=FILES)
+add("js", "sinks plain-insert", "writes a new file each time", fails("crash", "duplicated"),
+    name="sink-plain-insert", flags=FILES)
+add("js", "sinks dedupes-by-number", "names its files by sequence number",
+    fails("forced-failover", "missing"), name="sink-dedupes-by-number", flags=FILES)
+add("python", "sinks sheds-backlog", "passes over a backlog of more than 250 when it restarts",
+    {"all": STORED} | fails("explore"), flags=SQLITE)
+
+# Pipelines, likewise.
+INVOICES = ["--output-hub", "invoices"]
+add("python", "pipeline forwards", "checkpoints once its send is accepted",
+    passes("flaky-network forced-failover", STORED), flags=INVOICES)
+add("js", "pipeline forwards", "checkpoints once its send is accepted",
+    passes("flaky-network", STORED), flags=INVOICES)
+for library, variant, about, drill in [
+    ("python", "checkpoint-then-send", "checkpoints before it sends", "crash"),
+    ("python", "buffers-output", "checkpoints what is still in its producer's buffer", "crash"),
+    ("js", "unawaited-send", "does not await its send", "crash"),
+    ("python", "swallows-send-errors", "goes on when a send fails", "flaky-network"),
+    ("js", "throws-when-throttled", "lets a failed send throw", "flaky-network"),
+]:
+    add(library, f"pipeline {variant}", about, fails(drill, "missing"), flags=INVOICES)
+for library in ("streams", "spark"):
+    add(library, f"{library} forwards", "writes each order to another hub",
+        passes("planned-failover", STORED), flags=INVOICES, needs="frameworks")
+add("streams", "streams batches-in-memory", "holds records outside any state store",
+    fails("crash", "missing"), flags=INVOICES, needs="frameworks")
+add("spark", "spark forgets-its-place", "has a new checkpoint location at each start",
+    fails("planned-failover", "missing"), flags=INVOICES, needs="frameworks")
+
+# Producers.
+DROPS = Expected("fail", ("dropped",))
+OUTBOX = ("--sent", 'sqlite3 "$HUBSIM_SCRATCH/app.db" "select id from outbox where sent"')
+add_producer(BOTH, "producers sends-again", "sends until it is answered", PASS)
+add_producer("python", "producers claims-on-success", "buffers, and counts what is accepted", PASS)
+add_producer("python", "producers outbox", "marks its outbox after each send", PASS, *OUTBOX)
+add_producer("librdkafka", "kafka-producers awaits-reports", "goes by delivery reports", PASS)
+add_producer(BOTH, "producers gives-up", "goes on when the SDK's retries run out", DROPS)
+add_producer("python", "producers never-flushes", "does not flush its buffer at a stop", DROPS)
+add_producer("python", "producers outbox-marks-first", "marks its outbox first", DROPS, *OUTBOX)
+add_producer("js", "producers fire-and-forget", "does not await its sends", DROPS)
+add_producer("librdkafka", "kafka-producers fire-and-forget", "neither waits nor flushes", DROPS)
+
+# From a producer's claim to a sink's row.
+add("python", "sinks upsert", "stores what a JavaScript producer sends",
+    passes("producer forced-failover", STORED), name="end-to-end",
+    flags=[*SQLITE, *producer("js", "producers sends-again")])
+add("python", "sinks dedupes-by-number", "keys that producer's orders by sequence number",
+    fails("forced-failover", "missing"), name="end-to-end-by-number",
+    flags=[*SQLITE, *producer("js", "producers sends-again")])
+
 # No verdict can be given.
 add(BOTH, "events every-event", "is sound, and outlives its command, as a container does",
     {"upgrade": Expected("inconclusive", zero=("skipped",), words="outlived")},
@@ -204,6 +287,12 @@ QUICK = {
     ("js/by-number-every-100", "forced-failover"),
     ("python-5.14/numeric-offsets", "forced-failover"),
     ("python/outlives", "upgrade"),
+    ("python/sink-dedupes-by-number", "forced-failover"),
+    ("js/sink-plain-insert", "crash"),
+    ("js/unawaited-send", "crash"),
+    ("python/forwards", "crash"),
+    ("js/fire-and-forget", "producer"),
+    ("python/end-to-end", "producer"),
 }
 
 assert len({specimen.name for specimen in SPECIMENS}) == len(SPECIMENS), "a name is used twice"

@@ -10,11 +10,13 @@ use super::waits::Wait;
 use super::{Halt, Run};
 use crate::application::{Line, shell};
 use crate::drill::ConsumerOutput;
-use crate::history::{Destination, Events, Fact, Span};
+use crate::history::{Destination, Events, Fact, Position, Span};
 use crate::workload::{Claimed, Identity};
 
 /// For a command that lists rows, unless the drill's patience is given.
 const LISTING: Duration = Duration::from_secs(120);
+/// For one batch. A checkpoint timer of a minute is common too.
+const SLOWEST: Duration = Duration::from_secs(70);
 /// Of the output hubs' text, which is kept because a failover may cut it.
 const BYTES_LIMIT: usize = 256 << 20;
 
@@ -183,6 +185,29 @@ impl Run<'_> {
                 )));
             }
             self.recorder.record(Fact::Found(Box::new(Destination { is_hub: true, found, again })));
+        }
+        Ok(())
+    }
+
+    /// One that is slow and prints nothing shows only by its checkpoints that it has done with an event.
+    pub(super) async fn wait_for_checkpoints_past(
+        &mut self,
+        events: &[Option<Position>],
+    ) -> Result<(), Halt> {
+        let (mut wait, mut furthest) = (Wait::on_emulator("its checkpoints"), Vec::new());
+        while self.history().checkpoints > 0
+            || self.history().has_ownership() && !self.keeps_position_elsewhere()
+        {
+            self.note_progress(&mut wait, &mut furthest, events);
+            let is_short =
+                |(index, event): (u32, &Option<Position>)| self.history().checkpoint_at(index) < *event;
+            if !self.partitions().zip(events).any(is_short)
+                || wait.progressed.elapsed() > SLOWEST.min(self.patience / 2)
+            {
+                break;
+            }
+            self.pause(&mut wait, "some events are neither stored nor checkpointed").await?;
+            self.observe().await?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Halt, INTERRUPTED, Run, audit};
 use crate::application::Ending;
-use crate::checker::{Evidence, check};
+use crate::checker::{AnomalyKind, Evidence, check};
 use crate::history::Fact;
 use crate::workload::Purpose;
 
@@ -21,11 +21,12 @@ impl Run<'_> {
         self.end_producer(Ending::Stop).await?;
         let (has_destinations, last) =
             (self.options.system.has_destinations(), self.consumers.running_names().pop());
-        let (mut quiet, mut missing_before) = (QUIET, u64::MAX);
+        let (mut quiet, mut missing_before, mut sought) = (QUIET, u64::MAX, Vec::new());
         loop {
             if last.is_some() {
                 self.wait_until_done().await?;
                 if has_destinations {
+                    self.wait_for_checkpoints_past(&sought).await?;
                     self.wait_until_idle(quiet).await?;
                 }
             }
@@ -38,7 +39,14 @@ impl Run<'_> {
             if !needs_another_chance && (has_destinations || self.producer.is_some()) {
                 self.look_at_destinations().await?;
                 // Nothing showed that it was still at work. If it was, it goes on where it stopped.
-                let missing = check(self.history(), Evidence::Stored).counts.missing;
+                let findings = check(self.history(), Evidence::Stored);
+                let missing = findings.counts.missing;
+                let last_missing = |index| {
+                    let missing = findings.anomalies.iter().filter(|it| it.kind == AnomalyKind::Missing);
+                    let here = missing.filter(|it| (it.life, it.partition) == (self.history().life, index));
+                    here.map(|it| (it.segment, it.last)).max()
+                };
+                sought = self.partitions().map(last_missing).collect();
                 needs_another_chance = (1..missing_before).contains(&missing);
                 (quiet, missing_before) = (quiet * 2, missing);
             }

@@ -62,6 +62,28 @@ impl Run<'_> {
             })
     }
 
+    /// Renews the wait's patience whenever a partition comes nearer to its target than it has been.
+    pub(super) fn note_progress(
+        &self,
+        wait: &mut Wait,
+        furthest: &mut Vec<Option<Position>>,
+        targets: &[Option<Position>],
+    ) {
+        let history = self.history();
+        let reached = self.partitions().zip(targets).flat_map(|(index, target)| {
+            [
+                history.furthest_delivered(index),
+                history.furthest_processed(index),
+                history.checkpoint_at(index),
+            ]
+            .map(|position| position.min(*target))
+        });
+        furthest.resize(targets.len() * 3, None);
+        for (known, now) in furthest.iter_mut().zip(reached).filter(|(known, now)| *now > **known) {
+            (*known, wait.progressed) = (now, Instant::now());
+        }
+    }
+
     fn quiet_for(&self, wait: &Wait) -> Duration {
         self.consumers.last_marker_at.map_or(wait.began, |at| at.max(wait.began)).elapsed()
     }
@@ -71,8 +93,9 @@ impl Run<'_> {
         self.observe().await?;
         let targets = Vec::from_iter(self.partitions().map(|index| self.history().end(index)));
         let (mut wait, mut read_since) = (Wait::until_read(), None);
-        let mut offered_since = None;
+        let (mut offered_since, mut furthest) = (None, Vec::new());
         loop {
+            self.note_progress(&mut wait, &mut furthest, &targets);
             let (history, stall) = (self.history(), self.quiet_for(&wait));
             let was_offered = |index: u32| {
                 let reader = history.partition(index).reader.as_ref();
@@ -137,8 +160,11 @@ impl Run<'_> {
     /// Until every event is handled that a running handler may still have in hand.
     pub(super) async fn wait_until_done(&mut self) -> Result<(), Halt> {
         self.wait_until_read(Purpose::Surplus).await?;
-        let mut wait = Wait::until_read();
+        let (mut wait, mut finished) = (Wait::until_read(), 0);
         while self.consumers.has_applications() && self.options.evidence != Some(Evidence::Delivered) {
+            if std::mem::replace(&mut finished, self.history().processed.given.count()) < finished {
+                wait.progressed = Instant::now();
+            }
             let (history, stall) = (self.history(), self.quiet_for(&wait));
             let unfinished = self.partitions_not(|index| {
                 let from = history.partition(index).resumed_at.unwrap_or(u64::MAX);
@@ -206,12 +232,15 @@ impl Run<'_> {
         let read_until = Vec::from_iter(self.partitions().map(|index| self.history().end(index)));
         self.wait_until_read(Purpose::TopUp).await?;
         let (mut wait, mut coaxing) = (Wait::on_consumers("checkpoints"), Coaxing::new());
-        let (mut written, mut changed) = (0, Instant::now());
+        let (mut written, mut changed, mut furthest) = (0, Instant::now(), Vec::new());
         while !self.gives_up_on_checkpoints(&wait) {
+            self.note_progress(&mut wait, &mut furthest, &read_until);
             let history = self.history();
             if history.checkpoints + history.own_blobs != written {
                 (written, changed) = (history.checkpoints + history.own_blobs, Instant::now());
-                coaxing.last = if self.sends.has_load() { coaxing.last } else { changed };
+                // Without markers, a checkpoint is the only sign that it is still busy with what it was sent.
+                let can_see_it_idle = self.sends.has_load() && history.any_has_markers();
+                coaxing.last = if can_see_it_idle { coaxing.last } else { changed };
             }
             let lacks = |wanted: &dyn Fn(u32) -> Option<Position>| {
                 self.partitions_not(|index| self.has_checkpoint(index, wanted(index), &wait))

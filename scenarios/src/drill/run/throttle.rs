@@ -49,7 +49,7 @@ impl Run<'_> {
             if lasted >= longest || lasted >= SHORTEST && rounds.len() >= ROUNDS {
                 break;
             }
-            if self.producer.is_none() {
+            if self.producer.is_none() && rounds.last().is_none_or(|last| second > last + 1) {
                 self.coax(&mut coaxing, &Vec::from_iter(self.partitions())).await?;
             }
             self.pause(&mut wait, &format!("{refused} sends have been refused")).await?;

@@ -66,6 +66,12 @@ pub fn for_applications(
     let mut pairs = ours.pairs();
     let mut set = |name: &str, value: &str| pairs.push((name.into(), value.into()));
     set("HUBSIM_SCRATCH", &scratch.to_string_lossy());
+    // The key's name chooses the namespace.
+    let key =
+        ["SharedAccessKeyName=", "SharedAccessKey="].map(|start| part(&connection_string, start)).join("=");
+    if endpoints.is_some() {
+        set("HUBSIM_ADMIN_KEY", &key);
+    }
     if let Some(ca) = endpoints.and_then(|endpoints| endpoints.ca_file.as_ref()).filter(|_| options.stage.tls)
     {
         for name in ["HUBSIM_CA_FILE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"] {
@@ -73,9 +79,7 @@ pub fn for_applications(
         }
         set("EVENTHUB_NAMESPACE", part(&connection_string, "sb://"));
         set("IDENTITY_ENDPOINT", &format!("{admin}/msi/token"));
-        // The key's name chooses the namespace.
-        let key = ["SharedAccessKeyName=", "SharedAccessKey="].map(|start| part(&connection_string, start));
-        set("IDENTITY_HEADER", &key.join("="));
+        set("IDENTITY_HEADER", &key);
         set("AZURE_TOKEN_CREDENTIALS", "ManagedIdentityCredential");
     }
 

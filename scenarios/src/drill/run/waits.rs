@@ -37,6 +37,8 @@ pub struct Wait {
     what: String,
     awaited: Awaited,
     pub began: Instant,
+    /// Patience runs from here. A consumer that is slow has not stalled.
+    pub progressed: Instant,
     reminded: Instant,
     said: String,
     /// When the first sign of what is awaited came.
@@ -50,6 +52,7 @@ impl Wait {
             what: what.to_string(),
             awaited,
             began: now,
+            progressed: now,
             reminded: now,
             said: String::new(),
             glimpsed: None,
@@ -187,7 +190,8 @@ impl Run<'_> {
             ));
         }
         self.require_no_leftover_position()?;
-        let (signs_of_life, is_late) = (self.history().signs_of_life, wait.began.elapsed() > self.patience);
+        let (signs_of_life, is_late) =
+            (self.history().signs_of_life, wait.progressed.elapsed() > self.patience);
         let newest =
             self.consumers.running_instances().next_back().filter(|_| wait.awaited != Awaited::Emulator);
         let is_misnamed = self.history().attaches == 0 && self.recorder.misnamed.name().is_some();
