@@ -71,6 +71,7 @@ const JSON_COMMANDS: &str = "\
     profile list
     profile compare profile-report.json profile-report.json
     drill list
+    drill explore --time 1ms
     drill run forced-failover --generation js-6";
 
 /// The first two are in the snapshot as the ready file and the report. The others print no JSON of a fixed shape.
@@ -127,6 +128,7 @@ fn shape(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
         Value::String(_) => "string",
         // What a drill's consumer says depends on timing.
         Value::Array(_) if path == ".output" => "array",
+        Value::Object(_) if path == ".report" => "object",
         Value::Array(items) => {
             items.iter().for_each(|item| shape(&format!("{path}[]"), item, lines));
             "array"

@@ -24,7 +24,11 @@ impl Engine {
         std::fs::write(self.0.path().join("mine.toml"), steps).unwrap();
         let mut command = hubsim();
         command.env("HUBSIM_DOCKER", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/docker-stand-in"));
-        command.env("ENGINE", self.0.path()).env_remove("COMPOSE_FILE").current_dir(&self.0);
+        command
+            .env("ENGINE", self.0.path())
+            .env("BUILT_IN", PRODUCTION)
+            .env_remove("COMPOSE_FILE")
+            .current_dir(&self.0);
         command.args(["--json", "drill", "run", "mine.toml"]).args(flags);
         command
     }
@@ -54,14 +58,16 @@ fn two_tags_are_drilled_and_a_handler_that_drops_events_is_heard() {
 
 #[test]
 fn a_service_gets_the_drills_string_for_its_own_and_each_instance_is_a_container() {
-    let compose =
-        json!({ "services": { "worker": { "environment": { "ORDERS": PRODUCTION } }, "database": {} } });
+    let compose = json!({ "name": "shop", "services": { "worker": { "build": ".", "environment": { "ORDERS": PRODUCTION } }, "database": {} } });
     let worker = handling(UPSERT).replace("$EVENTHUB_CONNECTION_STRING", "$ORDERS");
     let engine = Engine::with(&[("compose.yaml", &compose.to_string()), ("worker", &worker)]);
     let steps = "steps = [{ start = 'new' }, { send = 5 }, { wait = 'read' }, { kill = 'new' }, { start = 'new' }, { send = 5 }]";
     let report = engine.report(steps, &["--compose", "worker", "--sink", ROWS]);
     has(&report, json!({ "verdict": "pass", "evidence": "stored" }));
-    assert!(report["notes"].to_string().contains("replaced with the emulator's: ORDERS"), "{report:#}");
+    assert!(
+        report["notes"].to_string().contains("replaced with the emulator's: BUILT_IN, ORDERS"),
+        "{report:#}"
+    );
     assert_eq!(engine.containers(), (2, 0));
 
     let misspelt = run(&mut engine.drill(steps, &["--compose", "workr"]));
@@ -78,10 +84,11 @@ fn an_interrupted_drill_leaves_no_container() {
 }
 
 #[test]
-fn a_missing_image_is_inconclusive_with_the_engines_words() {
-    let report = Engine::with(&[]).report(ONE_SEND, &["--image", "absent"]);
-    has(&report, json!({ "verdict": "inconclusive" }));
-    assert!(report["output"].to_string().contains("Unable to find image"), "{report:#}");
+fn an_image_is_pulled_so_that_a_string_built_into_it_is_replaced() {
+    let engine = Engine::with(&[("app", &sound().replace("$EVENTHUB_CONNECTION_STRING", "$BUILT_IN"))]);
+    has(&engine.report(ONE_SEND, &["--image", "app"]), json!({ "verdict": "pass" }));
+    let absent = run(&mut engine.drill(ONE_SEND, &["--image", "absent"]));
+    assert!(absent.status == 1 && absent.err.contains("pull access denied for absent"), "{absent:?}");
 }
 
 #[test]

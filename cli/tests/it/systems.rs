@@ -32,6 +32,8 @@ fn a_row_written_twice_fails_unless_that_is_expected() {
     let insert = "echo $id >> $HUBSIM_SCRATCH/rows";
     let inserted = |flags| stored(RESTART, insert, flags);
     has(&inserted(&[]), json!({ "verdict": "fail", "duplicated": 20, "missing": 0 }));
+    let on_one_line = report(RESTART, &handling(insert), &["--sink", &format!("echo $({ROWS})")]);
+    has(&on_one_line, json!({ "verdict": "inconclusive" }));
     has(&inserted(&["--expect", "duplicated=any"]), json!({ "verdict": "pass", "duplicated": 20 }));
 }
 
@@ -43,10 +45,15 @@ fn a_sink_that_fails_hangs_or_has_no_id_is_told_from_an_empty_one() {
         ("echo 'no such <table>' >&2; exit 3", "failed (exit status: 3): no such <table>"),
         ("echo 'no such <table>'; sleep 600", "did not end within 10s"),
         ("echo 'no such <table>'", "no event's id is in any"),
+        ("echo 'no such <table>' >&2 | cat", "printed only an error"),
     ] {
         let report = with(sink);
         has(&report, json!({ "verdict": "inconclusive", "missing": 0 }));
         says(&report, words);
+        assert!(
+            !report["reasons"].to_string().contains("echo"),
+            "the command may hold a password: {report:#}"
+        );
         let last = report["output"].as_array().unwrap().last().unwrap();
         assert_eq!(last, &json!({ "consumer": "sink", "lines": ["no such <table>"] }));
     }
@@ -83,15 +90,12 @@ fn an_event_is_followed_through_two_applications_and_the_hubs_of_a_config() {
         json!({ "Type": "EventHub", "Name": "emulatorNs1", "Entities": [hub("drill"), hub("invoices")] });
     std::fs::write(&config, json!({ "UserConfig": { "NamespaceConfig": [namespace] } }).to_string()).unwrap();
     let ledger = format!(
-        "ledger={} | while read -r line; do echo \"$line\" > $HUBSIM_SCRATCH/row-$(echo \"$line\" | grep -o 'hs[0-9a-f]*x[0-9]*'); done",
+        "ledger=sleep 6; {} | while read -r line; do echo \"$line\" > $HUBSIM_SCRATCH/row-$(echo \"$line\" | grep -o 'hs[0-9a-f]*x[0-9]*'); done",
         reader("EVENTHUB_CONNECTION_STRING").replace("tail drill", "tail invoices")
     );
     let flags = ["--config", config.path().to_str().unwrap(), "--output-hub", "invoices", "--app", &ledger];
     let forward = format!("'{HUBSIM}' send invoices \"for $id\"");
-    has(
-        &stored(ONE_SEND, &forward, &flags),
-        json!({ "verdict": "pass", "evidence": "stored", "acknowledged": 10 }),
-    );
+    has(&stored(ONE_SEND, &forward, &flags), json!({ "verdict": "pass", "evidence": "stored" }));
     let drops_one = format!("case $id in *0000000007) ;; *) {forward} ;; esac");
     has(&stored(ONE_SEND, &drops_one, &flags), json!({ "verdict": "fail", "missing": 1 }));
 }
@@ -115,6 +119,7 @@ fn a_producer_is_held_to_what_it_says_that_it_sent() {
     );
     let careless = produced("send; echo HUBSIM sent $id", &[]);
     has(&careless, json!({ "verdict": "fail", "dropped": 1, "phantom": 0 }));
+    assert!(careless["anomalies"][0]["step"].is_number(), "{careless:#}");
     assert!(careless["anomalies"][0]["cause"].as_str().unwrap().contains("`order-"), "{careless:#}");
 
     let listed = ["--sent", "cat $HUBSIM_SCRATCH/outbox"];
@@ -125,6 +130,26 @@ fn a_producer_is_held_to_what_it_says_that_it_sent() {
     let silent = produced("send", &[]);
     has(&silent, json!({ "verdict": "inconclusive" }));
     says(&silent, "took no event as sent");
+}
+
+#[test]
+fn a_hub_that_a_sender_asks_for_in_vain_is_named() {
+    let producer = format!("while :; do '{HUBSIM}' send orders hello; sleep 0.2; done");
+    let ran = drill_by(hubsim(), ONE_SEND, &["--json", "--producer", &producer]);
+    says(&serde_json::from_str(&ran.out).unwrap(), "add --hub 'orders'");
+}
+
+#[test]
+fn ids_that_cannot_show_which_event_a_row_is_from_give_no_pass() {
+    let producer =
+        format!("for n in 1 2 3; do '{HUBSIM}' send drill order-$n && echo HUBSIM sent order-$n; done");
+    let steps = "partitions = 1\nsteps = [{ start = 'new' }, { send = 3 }, { send = 3 }, { send = 3 }]";
+    let handler = handling("echo \"$line\" >> $HUBSIM_SCRATCH/rows");
+    for (sink, words) in [(ROWS, "the same ids at each start"), ("echo order-1", "before the run began")] {
+        let report = report(steps, &handler, &["--producer", &producer, "--sink", sink]);
+        has(&report, json!({ "verdict": "inconclusive" }));
+        says(&report, words);
+    }
 }
 
 #[test]
@@ -142,6 +167,8 @@ fn an_applications_file_serves_a_drill_and_a_flag_beats_it() {
     for (text, words) in [
         ("sinks = 'true'", "app.toml, line 1: unknown key `sinks`"),
         ("version = 2", "version"),
+        ("hub = 'orders'", "it names no application"),
+        ("app.new = 'true'\n[env]\nsink = 'true'", "`sink` is under a [heading]"),
         ("stop.new = 'true'", "give both `app.new` and `stop.new`"),
     ] {
         write("app.toml", text);

@@ -120,7 +120,7 @@ async fn a_forced_failover_loses_a_synchronous_send_that_is_stored_and_not_yet_a
     let emulator = replicated().await;
     let admin = emulator.admin();
     let mut change = ReplicationChange::default();
-    change.sync = Some(true);
+    change.sync = true;
     admin.change_replication(change.clone()).await.unwrap();
     send(&emulator, 3).await.unwrap();
     change.delay = Some(Duration::from_secs(60));

@@ -14,6 +14,7 @@ pub(crate) const HOST: &str = "host.docker.internal";
 /// Docker's own default. Many images ignore SIGTERM, and are then killed only after this.
 const GRACE_SECONDS: &str = "10";
 const QUESTION: Duration = Duration::from_secs(60);
+const FETCH: Duration = Duration::from_secs(30 * 60);
 /// In Compose's order.
 const COMPOSE_FILES: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
 
@@ -45,19 +46,46 @@ fn words<const N: usize>(words: [&str; N]) -> Vec<OsString> {
     words.map(Into::into).into()
 }
 
-async fn ask(engine: &OsString, arguments: &[OsString]) -> Result<Value, String> {
+async fn run(engine: &OsString, arguments: &[OsString], limit: Duration) -> Result<Vec<u8>, String> {
     let line =
         Vec::from_iter([engine].into_iter().chain(arguments).map(|word| word.to_string_lossy())).join(" ");
     let output = Command::new(engine).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
     let output =
-        tokio::time::timeout(QUESTION, output).await.map_err(|_| format!("`{line}` did not end in time"))?;
+        tokio::time::timeout(limit, output).await.map_err(|_| format!("`{line}` did not end in time"))?;
     let output = output.map_err(|why| {
         format!("`{}` could not be started: {why}; HUBSIM_DOCKER names another engine", engine.display())
     })?;
-    if !output.status.success() {
-        return Err(format!("`{line}` failed: {}", String::from_utf8_lossy(&output.stderr).trim()));
+    match output.status.success() {
+        true => Ok(output.stdout),
+        false => Err(format!("`{line}` failed: {}", String::from_utf8_lossy(&output.stderr).trim())),
     }
-    serde_json::from_slice(&output.stdout).map_err(|why| format!("`{line}` did not print JSON: {why}"))
+}
+
+async fn ask(engine: &OsString, arguments: &[OsString]) -> Result<Value, String> {
+    let answer = run(engine, arguments, QUESTION).await?;
+    serde_json::from_slice(&answer).map_err(|why| format!("`{}` did not print JSON: {why}", engine.display()))
+}
+
+/// The variables that are built into an image. If it is not here yet, `fetch` pulls or builds it, since one of them
+/// may lead to production.
+async fn built_in(
+    engine: &OsString,
+    image: &str,
+    fetch: &[OsString],
+) -> Result<BTreeMap<String, String>, String> {
+    let inspect = words(["image", "inspect", image]);
+    let found = match ask(engine, &inspect).await {
+        Ok(found) => found,
+        Err(_) => {
+            run(engine, fetch, FETCH).await?;
+            ask(engine, &inspect).await?
+        }
+    };
+    let pairs = found[0]["Config"]["Env"].as_array().into_iter().flatten();
+    Ok(pairs
+        .filter_map(|pair| pair.as_str()?.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect())
 }
 
 /// One more file can be added only by naming them all.
@@ -91,13 +119,8 @@ impl Container {
         }
         let (run, environment) = match source {
             Source::Image(image) => {
-                // One that has yet to be pulled cannot be inspected, and `run` says whatever else is wrong.
-                let found = ask(&engine, &words(["image", "inspect", image])).await.unwrap_or_default();
-                let pairs = found[0]["Config"]["Env"].as_array().into_iter().flatten();
-                let pairs = pairs
-                    .filter_map(|pair| pair.as_str()?.split_once('='))
-                    .map(|(name, value)| (name.into(), value.into()));
-                (words(["run", "--rm", "-t", "--add-host", &route]), pairs.collect())
+                let environment = built_in(&engine, image, &words(["pull", image])).await?;
+                (words(["run", "--rm", "-t", "--add-host", &route]), environment)
             }
             Source::Compose(service) => {
                 let mut compose = words(["compose"]);
@@ -110,8 +133,14 @@ impl Container {
                     );
                     return Err(crate::toml_file::unknown("service", service, &known));
                 };
-                let environment: BTreeMap<String, Option<String>> =
-                    serde_json::from_value(found["environment"].clone()).unwrap_or_default();
+                // This is what Compose calls an image that it builds.
+                let built = format!("{}-{service}", config["name"].as_str().unwrap_or_default());
+                let fetch = words([if found["build"].is_null() { "pull" } else { "build" }, service]);
+                let image = found["image"].as_str().unwrap_or(&built);
+                let mut environment = built_in(&engine, image, &[compose.clone(), fetch].concat()).await?;
+                let own = found["environment"].as_object().into_iter().flatten();
+                environment
+                    .extend(own.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.into()))));
                 // JSON is YAML.
                 let extra =
                     tempfile::Builder::new().suffix(".yaml").disable_cleanup(true).tempfile_in(directory);
@@ -120,10 +149,10 @@ impl Container {
                 std::fs::write(&extra, routed.to_string()).map_err(|why| why.to_string())?;
                 compose.extend(["-f".into(), extra.path().into()]);
                 compose.extend(words(["run", "--rm", "--no-deps", "-T"]));
-                (compose, environment.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+                (compose, environment)
             }
         };
-        Ok(Self { engine, run, target: target.clone(), environment })
+        Ok(Self { engine, run, target: target.clone(), environment: environment.into_iter().collect() })
     }
 
     /// The values of `variables` come from the engine's own surroundings, so that no key is in a command line.

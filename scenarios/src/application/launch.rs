@@ -64,6 +64,8 @@ impl Running {
 /// Why a command that was to run to its end did not succeed.
 pub(crate) struct CommandError {
     pub message: String,
+    /// The same without the command, which may hold a password.
+    pub how: String,
     /// False if it could not be started, or did not end in time.
     pub has_failed: bool,
     pub output: Vec<String>,
@@ -162,7 +164,12 @@ impl Launcher {
                     application.wait(LAST_OUTPUT).await;
                 }
                 application.kill().await;
-                let _ = run(&commands.remove).await;
+                let is_going = |why: &str| {
+                    ["no such container", "in progress"].iter().any(|it| why.to_lowercase().contains(it))
+                };
+                outcome = run(&commands.remove).await.or_else(|why| {
+                    if is_going(&why) { Ok(()) } else { Err(format!("removing the container {why}")) }
+                });
             }
             _ if ending == Ending::Stop => drop(application.stop(GRACE).await),
             _ => application.kill().await,
@@ -179,8 +186,12 @@ impl Launcher {
         watch: impl FnMut(Line<'_>) -> bool + Send + 'static,
     ) -> Result<Vec<String>, CommandError> {
         let started = self.spawn(command, (instance, &[]), Screen::Pipe, watch);
-        let mut running =
-            started.map_err(|message| CommandError { message, has_failed: false, output: Vec::new() })?;
+        let mut running = started.map_err(|message| CommandError {
+            how: message.clone(),
+            message,
+            has_failed: false,
+            output: Vec::new(),
+        })?;
         running.close_input();
         let began = Instant::now();
         while running.exit_status().is_none() && began.elapsed() < limit {
@@ -191,11 +202,11 @@ impl Launcher {
         let output = Vec::from_iter(running.output().iter().map(|line| self.shown(line)));
         let line = self.shown(&command.last().map(|line| line.to_string_lossy()).unwrap_or_default());
         let last = output.last().map_or(String::new(), |last| format!(": {last}"));
-        let message = match status {
+        let how = match status {
             Some(status) if status.success() => return Ok(output),
-            Some(status) => format!("`{line}` failed ({status}){last}"),
-            None => format!("`{line}` did not end within {}{last}", humantime::format_duration(limit)),
+            Some(status) => format!("failed ({status}){last}"),
+            None => format!("did not end within {}{last}", humantime::format_duration(limit)),
         };
-        Err(CommandError { message, has_failed: status.is_some(), output })
+        Err(CommandError { message: format!("`{line}` {how}"), how, has_failed: status.is_some(), output })
     }
 }

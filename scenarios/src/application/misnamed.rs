@@ -35,7 +35,19 @@ impl Misnamed {
     }
 }
 
+/// Kafka Streams looks for its own topics before it makes them.
+fn is_internal(hub: &str) -> bool {
+    hub.ends_with("-changelog") || hub.ends_with("-repartition")
+}
+
 impl Name {
+    /// A hub that `event` was refused for the lack of.
+    pub(crate) fn absent_in(event: &JournalEvent) -> Option<&str> {
+        let JournalEvent::Refused(refused) = event else { return None };
+        let is_of_a_hub = refused.code == "not-found" && refused.subject.group.is_none();
+        refused.subject.hub.as_deref().filter(|hub| is_of_a_hub && !is_internal(hub))
+    }
+
     /// What `event` names in place of the `hub` and `group` that the application was given.
     pub(crate) fn stray_in(event: &JournalEvent, hub: &str, group: &str) -> Option<Self> {
         let subject = match event {
@@ -50,9 +62,7 @@ impl Name {
         };
         let other =
             |used: &Option<String>, given| used.clone().filter(|used| !used.eq_ignore_ascii_case(given));
-        // Kafka Streams looks for its own topics before it makes them.
-        let is_internal = |hub: &String| hub.ends_with("-changelog") || hub.ends_with("-repartition");
-        if subject.hub.as_ref().is_some_and(is_internal) {
+        if subject.hub.as_deref().is_some_and(is_internal) {
             return None;
         }
         other(&subject.hub, hub).map(Self::Hub).or_else(|| other(&subject.group, group).map(Self::Group))

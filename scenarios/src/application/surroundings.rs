@@ -31,7 +31,11 @@ fn replace(value: &str, ours: &Variables) -> String {
             Some(blob) => blob.clone(),
             None if !has("endpoint=sb://") && !has("endpoint=amqps://") => found[0].into(),
             None if has("entitypath=") => {
-                format!("{};EntityPath={}", ours.connection_string.trim_end_matches(';'), ours.hub)
+                let is_named = |hub: &&String| {
+                    format!("{keys};").contains(&format!(";entitypath={};", hub.to_ascii_lowercase()))
+                };
+                let hub = ours.other_hubs.iter().find(is_named).unwrap_or(&ours.hub);
+                format!("{};EntityPath={hub}", ours.connection_string.trim_end_matches(';'))
             }
             None => ours.connection_string.clone(),
         }
@@ -98,6 +102,7 @@ mod tests {
         Variables {
             connection_string: "HUB;".into(),
             hub: "drill".into(),
+            other_hubs: vec!["invoices".into()],
             blob_connection_string,
             ..Variables::default()
         }
@@ -111,6 +116,7 @@ mod tests {
         for (value, expected) in [
             (REAL.to_owned(), "HUB;"),
             (format!("{REAL};EntityPath=orders"), "HUB;EntityPath=drill"),
+            (format!("{REAL};EntityPath=Invoices"), "HUB;EntityPath=invoices"),
             ("sharedaccesskey=b; SharedAccessKeyName=a; endpoint=sb://shop/".into(), "HUB;"),
             ("Endpoint=sb://shop/;SharedAccessSignature=SharedAccessSignature sr=a&sig=b".into(), "HUB;"),
             (format!(r#"Plain required password="{REAL}";"#), r#"Plain required password="HUB;";"#),

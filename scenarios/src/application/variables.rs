@@ -7,6 +7,8 @@ use crate::toml_file::unknown;
 pub(crate) struct Variables {
     pub connection_string: String,
     pub hub: String,
+    /// The rest of its system's, which an inherited `EntityPath` may go on naming.
+    pub other_hubs: Vec<String>,
     pub group: String,
     pub blob_connection_string: Option<String>,
     pub blob_container: Option<String>,

@@ -17,6 +17,8 @@ const REFRESH: &str = "Before a promotion, let every partition write a checkpoin
                        ones too. `hubsim checkpoints doctor` finds those that have not.";
 const RESET: &str = "Reset the checkpoints whenever the hub is replaced, or store the enqueued time in them and \
                      resume by that.";
+const AT_LEAST_ONCE: &str =
+    "Delivery is at least once: make the handler idempotent, or checkpoint more often.";
 const AFTER_THE_WORK: &str = "Store a position only after that event, and all before it, are handled. If the work and \
                               the position share a transaction, print the marker before it commits.";
 
@@ -102,6 +104,8 @@ fn explain_start(history: &History, opening: &Opening, span: Span) -> Explanatio
             "with nothing to resume from, it starts at the end",
             "Start at the earliest event when there is no position.",
         )
+    } else if asked == Asked::Earliest && history.checkpoints > 0 {
+        explained("none had been stored yet", AT_LEAST_ONCE)
     } else if asked == Asked::Earliest {
         explained(
             "it had nothing to resume from",
@@ -131,10 +135,7 @@ fn explain_start(history: &History, opening: &Opening, span: Span) -> Explanatio
             "Upgrade to a geo-aware library, and let it checkpoint every partition before a promotion.",
         )
     } else if !skipped {
-        explained(
-            "what came after that position was read again",
-            "Delivery is at least once: make the handler idempotent, or checkpoint more often.",
-        )
+        explained("what came after that position was read again", AT_LEAST_ONCE)
     } else if resumed_exactly {
         explained("the checkpoint had been stored before these were handled", AFTER_THE_WORK)
     } else if !history.delivered.given.contains(span.track, span.start()) {

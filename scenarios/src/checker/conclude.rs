@@ -66,14 +66,16 @@ pub fn check(history: &History, evidence: Evidence) -> Findings {
             ));
         }
     }
-    if !history.dropped.is_empty() {
+    let mut dropped = BTreeMap::<_, Vec<_>>::new();
+    history.dropped.iter().for_each(|(step, id)| dropped.entry(*step).or_default().push(id.clone()));
+    for (step, ids) in dropped.into_iter().take(LISTED) {
         let nowhere = anomaly(
             history,
             AnomalyKind::Dropped,
             Span::one(Track::default(), (0, 0)),
-            causes::dropped(&history.dropped),
+            causes::dropped(&ids),
         );
-        anomalies.push(Anomaly { events: history.dropped.len() as u64, step: None, ..nowhere });
+        anomalies.push(Anomaly { events: ids.len() as u64, step, ..nowhere });
     }
     let is_mild =
         |kind: AnomalyKind| !kind.is_unsafe() || kind == AnomalyKind::Duplicated && in_sink.is_empty();

@@ -153,8 +153,15 @@ impl Drill {
         Ok(DrillReport { reruns, ..report })
     }
 
-    /// Whether a sound consumer passes in the place of those that `options` names, with the drill's own producer.
     pub(super) async fn can_be_passed(&self, options: &DrillOptions) -> Result<bool, DrillError> {
+        Ok(self.verdict_on_a_sound_consumer(options).await? == Verdict::Pass || is_interrupted(options))
+    }
+
+    /// In the place of those that `options` names, with the drill's own producer.
+    pub(super) async fn verdict_on_a_sound_consumer(
+        &self,
+        options: &DrillOptions,
+    ) -> Result<Verdict, DrillError> {
         let ((drill, mut options), sound) =
             (self.fitted_to(options)?, DrillConsumer::generation("resilient")?);
         if options.consumers.get("new").is_some_and(DrillConsumer::is_application) && drill.plan.starts("old")
@@ -165,7 +172,7 @@ impl Drill {
         (options.evidence, options.reset, options.system) = (None, None, System::default());
         // It needs no time to start, so a step that keeps it waiting would keep it for ever.
         options.patience = Some(Duration::from_secs(10));
-        Ok(Box::pin(run::run(&drill, &options)).await?.passed || is_interrupted(&options))
+        Ok(Box::pin(run::run(&drill, &options)).await?.verdict)
     }
 }
 

@@ -93,7 +93,13 @@ impl Suite {
                 (format!("[{}/{}] {}", index + 1, fitting.len(), drill.name()), listener.clone());
             let (prefix, steps) = (heading.clone(), listener.clone());
             options = options.on_progress(move |line| steps.say(&format!("{prefix} {line}")));
-            let report = drill.run(&options).await?;
+            let report = match drill.run(&options).await {
+                Err(why) if !drills.is_empty() => {
+                    unfinished = Some(format!("{} could not begin: {why}", drill.name()));
+                    break;
+                }
+                report => report?,
+            };
             listener.say(&format!("{heading}: {} in {:.0} s", report.verdict, report.seconds));
             let never_began = report.verdict == Verdict::Inconclusive
                 && report.counts.acknowledged == 0
@@ -149,6 +155,7 @@ impl Suite {
 impl fmt::Display for Suite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}  {}, {}", self.verdict.to_string().to_uppercase(), Self::NAME, self.level())?;
+        self.drills.iter().take(1).try_for_each(|first| writeln!(f, "of {}", printable(&first.cast())))?;
         self.unfinished.iter().try_for_each(|why| writeln!(f, "{why}"))?;
         write!(f, "\n{:18}{:14}{:11}SECONDS  FOUND", "DRILL", "VERDICT", "EVIDENCE")?;
         for DrillReport { drill, verdict, evidence, seconds, counts, .. } in &self.drills {

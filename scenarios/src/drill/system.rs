@@ -38,6 +38,10 @@ pub struct System {
 }
 
 impl System {
+    pub fn other_hubs(&self) -> Vec<String> {
+        self.hubs.iter().map(|hub| &hub.name).chain(&self.output_hubs).cloned().collect()
+    }
+
     pub fn has_destinations(&self) -> bool {
         self.sink.is_some() || !self.output_hubs.is_empty()
     }
@@ -117,6 +121,25 @@ fn add_file(mut options: DrillOptions, path: &Path) -> Result<DrillOptions, Dril
         }
     }
 
+    // Otherwise a gate would pass on the bundled client.
+    if options.consumers.is_empty() && options.system.producer.is_none() && file.producer.is_none() {
+        return Err(source
+            .error("it names no application; add one, as in app.new = \"python app.py\"")
+            .into());
+    }
+    let is_a_setting =
+        |name: &&String| ["sink", "producer", "sent", "reset", "evidence"].contains(&name.as_str());
+    let commands =
+        file.app.keys().chain(file.compose.keys()).chain(file.image.keys()).filter(|name| *name != PRODUCER);
+    if let Some(name) = file.env.keys().chain(commands).find(is_a_setting) {
+        return Err(source.error(format!("`{name}` is under a [heading]; move it above them all")).into());
+    }
+    // The file says which is first, whichever a flag replaces.
+    options
+        .system
+        .order
+        .sort_by_key(|name| named.iter().position(|(_, other, _)| *other == name).unwrap_or(usize::MAX));
+
     let beside = |other: PathBuf| path.parent().unwrap_or(Path::new("")).join(other);
     let system = &mut options.system;
     system.producer = system.producer.take().or(file.producer.as_deref().map(DrillConsumer::shell));
@@ -130,7 +153,9 @@ fn add_file(mut options: DrillOptions, path: &Path) -> Result<DrillOptions, Dril
     ] {
         *set = set.take().or(given);
     }
-    system.output_hubs.extend(file.output_hub);
+    if system.output_hubs.is_empty() {
+        system.output_hubs = file.output_hub;
+    }
     system.config = system.config.take().or(file.config.map(beside));
     system.expect = system.expect.or(file.expect);
     options.bodies = options.bodies.or(file.bodies.map(beside));

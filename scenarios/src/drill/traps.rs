@@ -40,7 +40,7 @@ pub enum Trap {
     KillAtArrivingCheckpoint,
     /// A kill just after a delivery.
     KillAtDelivery,
-    /// The producer is asked to stop while it is sending.
+    /// The producer is asked to stop while a send is being refused.
     ProducerStop,
     /// A kill while sends to an output hub are unanswered.
     KillWhileSending,

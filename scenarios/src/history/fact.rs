@@ -142,7 +142,7 @@ pub enum Fact {
     /// What a user's producer says, beside what it stored.
     Claims {
         /// The ids that it took as sent, and that were never stored.
-        dropped: Vec<String>,
+        dropped: Vec<(Option<usize>, String)>,
         /// Events that it did not take as sent, and events that it stored more than once.
         unclaimed: Events,
         resent: Events,

@@ -61,7 +61,7 @@ pub struct History {
     pub(crate) lag: Vec<LagSample>,
     /// By whether it is the output hubs.
     pub(crate) destinations: BTreeMap<bool, Destination>,
-    pub(crate) dropped: Vec<String>,
+    pub(crate) dropped: Vec<(Option<usize>, String)>,
     pub(crate) unclaimed: Events,
     pub(crate) resent: Events,
 }

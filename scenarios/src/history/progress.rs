@@ -109,6 +109,13 @@ impl History {
                 it.trouble = Some((**trouble).clone());
             }),
             Fact::Delivered { reader, span } => self.change(span.track, |it| {
+                // A Kafka member that gets a partition back goes on fetching by the link that it had.
+                if it.open_reader().is_none()
+                    && it.reader.as_ref().is_some_and(|latest| latest.number > *reader)
+                {
+                    let (number, first) = (*reader, span.first);
+                    it.reader = Some(Reader { number, identifier: None, first, next: first, is_open: true });
+                }
                 let latest = it.reader.iter_mut().filter(|latest| latest.number == *reader);
                 latest.for_each(|latest| latest.next = span.last + 1);
             }),

@@ -36,6 +36,8 @@ pub struct Recorder {
     /// The last refusal that was not of the group's position, in case it keeps an application out.
     pub refusal: Option<String>,
     pub misnamed: Misnamed,
+    /// A hub that the run does not have, in case a producer or a pipeline is waiting for it.
+    pub absent: Misnamed,
     /// Who the consumer's latest link said that it was, for aiming faults at it.
     pub reader: Option<Subject>,
     /// How many events the group has been sent, with repeats.
@@ -114,8 +116,19 @@ impl Recorder {
         self.is_ours(hub, group) || self.is_our_hub(hub) && may_be
     }
 
+    /// Whether a link is the group's, or the drill's own.
+    pub fn is_judged_or_auditing(&self, subject: &Subject) -> bool {
+        let (hub, group) = (subject.hub.as_deref(), subject.group.as_deref());
+        self.is_our_kafka_group(hub, group) || self.is_another_group(group)
+    }
+
     /// `namespace` counts the namespaces that the hub's name has led to, from 0.
     pub fn take(&mut self, namespace: usize, event: &JournalEvent) {
+        let is_known = |hub: &str| self.names.other_hubs.iter().any(|other| other.eq_ignore_ascii_case(hub));
+        if let Some(hub) = Name::absent_in(event).filter(|hub| !self.is_our_hub(Some(hub)) && !is_known(hub))
+        {
+            self.absent.note(Name::Hub(hub.into()));
+        }
         match Name::stray_in(event, &self.names.hub, &self.names.group) {
             _ if matches!(event, JournalEvent::Attached(it) if self.is_another_group(it.subject.group.as_deref())) =>
                 {}

@@ -63,6 +63,10 @@ impl Bodies {
             .all(|body| PLACEHOLDERS[..3].iter().any(|name| body.contains(&format!("{{{{{name}}}}}"))))
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn of(&self, id: EventId, identity: &Identity) -> String {
         let template = &self.0[(identity.number(id) % self.0.len() as u64) as usize];
         if !template.contains("{{") {

@@ -1,6 +1,6 @@
 //! Ids that are unique across runs, and that can be found again in any text.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use hubsim_client::unstable::partition_for;
 
@@ -84,8 +84,8 @@ impl Identity {
         Some(EventId { partition: (number % partitions) as u32, ordinal: number / partitions })
     }
 
-    /// Every event that `text` names anywhere.
-    pub fn find_in(&self, text: &str) -> BTreeSet<EventId> {
+    /// Every event that `text` names anywhere, as often as it does.
+    pub fn find_in(&self, text: &str) -> Vec<EventId> {
         let text = text.to_ascii_lowercase();
         let starts = self.prefixes.iter().flat_map(|prefix| text.match_indices(prefix.as_str()));
         starts.filter_map(|(at, _)| self.parse(&text[at..])).collect()

@@ -35,9 +35,15 @@ async fn send(sender: SharedSender, rate: u32, room: Arc<Mutex<Vec<u64>>>) {
     let at_once = (SHORTEST_BEAT * rate).as_secs_f64().ceil() as u32;
     let mut beats = tokio::time::interval(Duration::from_secs(at_once.into()) / rate);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut crowded = 0_u64;
     loop {
         beats.tick().await;
-        // A partition whose consumer is far behind, or away, still gets one.
+        // A partition whose consumer is far behind, or away, still gets one: at first on every beat, and then so
+        // seldom that the slowest catches up.
+        crowded = if room.lock().contains(&0) { crowded + 1 } else { 0 };
+        if crowded > 20 && !crowded.is_multiple_of(10) {
+            continue;
+        }
         let take = |(partition, left): (u32, &mut u64)| {
             let count = u64::from(at_once).min(*left).max(1);
             *left = left.saturating_sub(count);

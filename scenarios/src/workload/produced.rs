@@ -27,25 +27,29 @@ pub struct Produced {
     /// Each with its text, and the number of the producer's start during which it was stored.
     events: Vec<(Span, String, u32)>,
     bytes: usize,
-    /// By id: the starts that claimed it.
-    claims: BTreeMap<String, BTreeSet<u32>>,
+    claims: Claims,
     pub start: u32,
 }
+
+/// By id: the starts that claimed it, each with the step that it did so in, if that is known.
+type Claims = BTreeMap<String, BTreeMap<u32, Option<usize>>>;
 
 /// The producer's ids, and the events that hold each.
 pub struct Claimed {
     ids: Vec<String>,
     finder: AhoCorasick,
     pub events: Vec<Vec<Span>>,
-    /// Taken as sent, and never stored for good.
-    pub dropped: Vec<String>,
+    /// Taken as sent in a step, and never stored for good.
+    pub dropped: Vec<(Option<usize>, String)>,
+    /// How many events have an id that several starts claimed.
+    pub reused: u64,
     /// A short id that was found beside another, and so may have been found by chance.
     pub ambiguous: Option<String>,
 }
 
 impl Claimed {
     /// The indexes of the ids in `text`.
-    pub fn find(&self, text: &str) -> BTreeSet<usize> {
+    pub fn find<T: FromIterator<usize>>(&self, text: &str) -> T {
         let found = self
             .finder
             .find_overlapping_iter(text)
@@ -80,17 +84,17 @@ impl Produced {
         self.events.push((event, text, self.start));
     }
 
-    pub fn claim(&mut self, id: &str) {
+    pub fn claim(&mut self, id: &str, step: Option<usize>) {
         if !id.is_empty() {
             self.bytes += id.len();
-            self.claims.entry(id.into()).or_default().insert(self.start);
+            self.claims.entry(id.into()).or_default().insert(self.start, step);
         }
     }
 
     /// For an id that is listed at the end, whichever start sent it.
     pub fn claim_once(&mut self, id: &str) {
         if !self.claims.contains_key(id) {
-            self.claim(id);
+            self.claim(id, None);
         }
     }
 
@@ -115,7 +119,7 @@ impl Produced {
         {
             return Ok(whole);
         }
-        let mut words = BTreeMap::<String, BTreeSet<u32>>::new();
+        let mut words = Claims::new();
         for (id, starts) in &self.claims {
             words
                 .entry(id.split(' ').next().unwrap_or_default().trim_end_matches([',', ':']).into())
@@ -125,34 +129,33 @@ impl Produced {
         self.search(&words, history)
     }
 
-    fn search(&self, claims: &BTreeMap<String, BTreeSet<u32>>, history: &History) -> Result<Claimed, String> {
+    fn search(&self, claims: &Claims, history: &History) -> Result<Claimed, String> {
         let ids = Vec::from_iter(claims.keys().cloned());
         let finder = AhoCorasick::new(&ids)
             .map_err(|why| format!("the producer's ids cannot be searched for: {why}"))?;
         let (mut stored_in, events) = (vec![BTreeSet::new(); ids.len()], vec![Vec::new(); ids.len()]);
-        let mut claimed = Claimed { ids, finder, events, dropped: Vec::new(), ambiguous: None };
+        let mut claimed = Claimed { ids, finder, events, dropped: Vec::new(), reused: 0, ambiguous: None };
         for (event, text, start) in &self.events {
             // What a failover cut before its sender was answered was never stored, as far as anyone could know.
             let is_stored = [&history.log, &history.acknowledged, &history.removed]
                 .iter()
                 .any(|it| it.contains(event.track, event.start()));
-            let found = claimed.find(text);
+            let found: BTreeSet<usize> = claimed.find(text);
             claimed.ambiguous = claimed.ambiguous.take().or_else(|| claimed.ambiguous_among(&found));
             for index in found {
                 claimed.events[index].push(*event);
                 stored_in[index].extend(is_stored.then_some(*start));
             }
         }
-        // A producer that uses its ids again at each start owes each of them each time.
-        let is_dropped = |claimed: &BTreeSet<u32>, stored: &BTreeSet<u32>| {
-            stored.is_empty() || claimed.len() > 1 && !claimed.is_subset(stored)
-        };
-        claimed.dropped = claims
-            .iter()
-            .zip(&stored_in)
-            .filter(|((_, starts), stored)| is_dropped(starts, stored))
-            .map(|((id, _), _)| id.clone())
-            .collect();
+        for (((id, starts), stored), events) in claims.iter().zip(&stored_in).zip(&claimed.events) {
+            // A producer that uses its ids again at each start owes each of them each time.
+            let is_reused = starts.len() > 1;
+            let unmet = starts
+                .iter()
+                .find(|(start, _)| if is_reused { !stored.contains(start) } else { stored.is_empty() });
+            claimed.dropped.extend(unmet.map(|(_, step)| (*step, id.clone())));
+            claimed.reused += if is_reused { events.len() as u64 } else { 0 };
+        }
         Ok(claimed)
     }
 }
@@ -172,9 +175,9 @@ mod tests {
                 history.record(Fact::Stored(event));
                 produced.add(event, (*text).into());
             }
-            claimed.iter().for_each(|id| produced.claim(id));
+            claimed.iter().for_each(|id| produced.claim(id, None));
         }
-        produced.match_claims(&history).unwrap().dropped
+        produced.match_claims(&history).unwrap().dropped.into_iter().map(|(_, id)| id).collect()
     }
 
     #[test]

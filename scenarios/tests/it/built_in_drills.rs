@@ -69,7 +69,7 @@ drills! {
     tiered_failover: true, [SAFE; 4];
     crash: false, [SAFE; 4];
     long_promotion: false, [SAFE; 4];
-    producer: false, [SAFE; 4];
+    producer: false, ["fail: stalled", SAFE, SAFE, SAFE];
 }
 
 #[tokio::test]

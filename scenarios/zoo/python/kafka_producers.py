@@ -19,7 +19,7 @@ def main() -> None:
     awaits_reports = choose({"awaits-reports": True, "fire-and-forget": False})
     producer = Producer(CONNECTION)
     signal.signal(signal.SIGTERM, lambda *_: stopped.set())
-    while not stopped.wait(0.02):
+    while not stopped.wait(0.2):
         order = f"order-{uuid.uuid4().hex[:12]}"
         body = json.dumps({"id": order})
         if awaits_reports:

@@ -32,7 +32,7 @@ def write_then_checkpoint(context: PartitionContext, events: list[EventData]) ->
 
 
 def slowly(context: PartitionContext, events: list[EventData]) -> None:
-    time.sleep(0.3 * len(events))
+    time.sleep(0.1 * len(events))
     write_then_checkpoint(context, events)
 
 

@@ -210,7 +210,7 @@ for suffix, sink, needs in [("", SQLITE, ""), ("-in-postgres", POSTGRES, "postgr
     ]:
         add("python", f"sinks {variant}", about, drills, name=f"sink-{variant}{suffix}",
             flags=sink, needs=needs)
-add("python", "sinks slow-batches", "takes up to 15 s for a batch, with no sign of life",
+add("python", "sinks slow-batches", "takes up to 5 s for a batch, with no sign of life",
     {"upgrade": STORED}, flags=SQLITE)
 add("js", "sinks upsert", "writes by the order's id", passes("rebalance", STORED),
     name="sink-upsert", flags=FILES)

@@ -117,7 +117,13 @@ impl Reader<'_> {
         let has = |flag| arguments.contains(&flag);
         let line = match arguments[..] {
             // The reader's application is not here.
-            ["drill", "run", ..] if has("--") || has("--app") => return Ok(()),
+            ["drill", ..]
+                if ["--", "--app", "--application", "--producer", "--compose", "--image"]
+                    .into_iter()
+                    .any(has) =>
+            {
+                return Ok(());
+            }
             // A load takes too long, and this checks all of its settings.
             ["profile", "run", ..] if !has("--dry-run") => {
                 line.replace("profile run", "profile run --dry-run")

@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::report::VERSION;
 use super::reruns::{READINGS, require_fresh_state};
 use super::validate::validate;
-use super::{Drill, DrillError, DrillOptions, DrillReport};
+use super::{Drill, DrillError, DrillOptions, DrillReport, Step};
 use crate::checker::Verdict;
 use crate::report::{TestCase, paragraph, test_suite};
 
@@ -86,13 +86,24 @@ fn failures(report: &DrillReport) -> BTreeSet<String> {
         .collect()
 }
 
+/// With none, whatever was in hand at the last kill would be held against any application.
+fn ends_with_a_consumer(drill: &Drill) -> bool {
+    let running = drill.plan.steps.iter().map(|step| match step.get_ref() {
+        Step::Start(_) => 1,
+        Step::Stop(_) | Step::Kill(_) | Step::KillAt { .. } => -1,
+        _ => 0,
+    });
+    running.sum::<i32>() > 0
+}
+
 struct Search<'a> {
     options: &'a DrillOptions,
     /// For runs, whose steps would drown the search's own lines.
     quiet: DrillOptions,
     /// The shortest schedule that has failed, and its report.
     found: Option<(Schedule, DrillReport)>,
-    deadline: Instant,
+    /// When it began, and how long it may take.
+    shrinking: (Instant, Duration),
 }
 
 impl Search<'_> {
@@ -106,7 +117,8 @@ impl Search<'_> {
         let (schedule, wanted) = (Schedule { steps, ..longer.clone() }, failures(first));
         let Ok(drill) = schedule.drill(self.options) else { return Ok(false) };
         if self.is_interrupted()
-            || Instant::now() > self.deadline
+            || self.shrinking.0.elapsed() > self.shrinking.1
+            || !ends_with_a_consumer(&drill)
             || !drill.can_be_passed(&self.quiet).await?
         {
             return Ok(false);
@@ -157,7 +169,7 @@ impl Exploration {
         require_fresh_state(options)?;
         let (options, began) = (&options.complete(None)?, Instant::now());
         let quiet = DrillOptions { progress: None, ..options.clone() };
-        let mut search = Search { options, quiet, found: None, deadline: began };
+        let mut search = Search { options, quiet, found: None, shrinking: (began, time) };
         let (mut rng, mut coverage) = (StdRng::seed_from_u64(options.seed_in_force()), Coverage::default());
         let (mut covered, mut pairs) = (BTreeMap::new(), BTreeSet::new());
         let (mut schedules, mut inconclusive, mut shown, mut searched) = (0, 0, None::<DrillReport>, None);
@@ -183,11 +195,15 @@ impl Exploration {
                 report.verdict
             ));
             match report.verdict {
-                Verdict::Fail if drill.can_be_passed(&search.quiet).await? => {
-                    (searched, search.deadline) =
-                        (Some(began.elapsed()), Instant::now() + time.max(SHRINKING));
+                Verdict::Fail
+                    if drill.verdict_on_a_sound_consumer(&search.quiet).await != Ok(Verdict::Fail) =>
+                {
+                    (searched, search.shrinking) =
+                        (Some(began.elapsed()), (Instant::now(), time.max(SHRINKING)));
                     search.found = Some((schedule, report));
-                    search.shrink(moves).await?;
+                    if let Err(why) = search.shrink(moves).await {
+                        options.say(&format!("it could be shrunk no further: {why}"));
+                    }
                 }
                 Verdict::Pass => {
                     schedules += 1;

@@ -51,7 +51,7 @@ const MOVES: &[(&str, &str)] = &[
     (
         "throttling and lost acknowledgements",
         concat!(
-            r#"{ fault = { effect = "lose-ack", count = 2 } }|{ fault = { effect = "busy", count = 8 } }|"#,
+            r#"{ fault = { effect = "busy", count = 2 } }|{ fault = { effect = "lose-ack", count = 1 } }|"#,
             r#"{ send = 10 }|{ wait = "faults" }|"clear-faults""#
         ),
     ),

@@ -125,7 +125,7 @@ impl DrillReport {
         TestCase { name, verdict: self.verdict, message, detail: self.to_string(), seconds: self.seconds }
     }
 
-    fn cast(&self) -> String {
+    pub(super) fn cast(&self) -> String {
         let cast = self.consumers.iter().rev().map(|(name, label)| format!("{name} = {label}"));
         cast.collect::<Vec<_>>().join(", ")
     }
@@ -177,7 +177,8 @@ impl Anomaly {
         }
         let life = if self.life == 0 { "" } else { " of the new hub" };
         let until = if self.last == self.first { String::new() } else { format!(" to {}", self.last) };
-        format!("partition {}{life}, segment {}, {}{until}", self.partition, self.segment, self.first)
+        let one = if until.is_empty() { "event " } else { "" };
+        format!("partition {}{life}, segment {}, {one}{}{until}", self.partition, self.segment, self.first)
     }
 }
 

@@ -26,7 +26,10 @@ impl Run<'_> {
             if last.is_some() {
                 self.wait_until_done().await?;
                 if has_destinations {
-                    self.wait_for_checkpoints_past(&sought).await?;
+                    if !sought.is_empty() {
+                        self.wait_for_checkpoints_past(&sought).await?;
+                        self.await_companions().await?;
+                    }
                     self.wait_until_idle(quiet).await?;
                 }
             }

@@ -123,7 +123,7 @@ impl Run<'_> {
             crashes: self.crashes.count,
             delivered,
             traps,
-            notes: self.notes,
+            notes: [self.notes, self.remarks].concat(),
             assumptions: self.recorder.assumptions.iter().cloned().collect(),
             timelines: timelines(history, &self.regions, &findings.anomalies),
             anomalies: findings.anomalies,

@@ -18,12 +18,14 @@ mod sends;
 mod setup;
 mod steps;
 mod store;
+mod tally;
 mod throttle;
 mod tiering;
 pub mod variables;
 mod waits;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use companions::Companions;
@@ -31,13 +33,14 @@ use consumers::Consumers;
 use crashes::Crashes;
 use destinations::OutputEvents;
 use faults::Faults;
+use parking_lot::Mutex;
 use producer::Producer;
 use sends::Sends;
 use store::Store;
 
 use super::traps::Traps;
 use super::{ConsumerOutput, Drill, DrillError, DrillOptions, DrillReport, StepRecord};
-use crate::application::Launcher;
+use crate::application::{Launcher, shell};
 use crate::checker::Evidence;
 use crate::history::{Fact, History, Recorder};
 use crate::stage::{JournalReader, Stage};
@@ -104,6 +107,8 @@ struct Run<'a> {
     companions: Companions,
     producer: Option<Producer>,
     output_events: OutputEvents,
+    /// What the sink had before the first step, a row on each line.
+    old_rows: Arc<Mutex<String>>,
     /// Goes up with every send, delivery and checkpoint in any hub.
     signs_of_work: u64,
     /// What each command printed, in the order in which they ended.
@@ -120,6 +125,8 @@ struct Run<'a> {
     /// Whatever keeps the run from being a pass, without being the consumer's fault.
     doubts: Vec<String>,
     notes: Vec<String>,
+    /// Notes on the last look at the destinations.
+    remarks: Vec<String>,
     /// Holds `HUBSIM_SCRATCH`.
     _directory: tempfile::TempDir,
 }
@@ -154,8 +161,10 @@ impl Run<'_> {
     async fn take_steps(&mut self) -> Result<(), Halt> {
         self.notes.iter().for_each(|note| self.options.say(note));
         if let Some(reset) = &self.options.reset {
-            self.run_command(reset).await.map_err(|halt| Halt::Broke(halt.into_reason()))?;
+            let ran = self.launcher.run(&shell(reset), "", self.patience, |_| true).await;
+            ran.map_err(|error| Halt::Broke(format!("the reset command {}", error.how)))?;
         }
+        self.note_old_rows().await;
         let steps = &self.drill.plan.steps;
         for (index, step) in steps.iter().enumerate() {
             let (step, began) = (step.get_ref(), Instant::now());

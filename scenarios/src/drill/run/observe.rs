@@ -6,7 +6,6 @@ use hubsim_emulator::{AdminError, JournalEvent};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::consumers::Said;
-use super::producer::Producer;
 use super::{Halt, Run};
 use crate::application::Marker;
 use crate::checker::Evidence;
@@ -36,7 +35,7 @@ impl Run<'_> {
         // These are taken first, so that the journal has already told of every event in them.
         let output_read = Fact::OutputRead { checkpoints: self.history().checkpoints, at: Instant::now() };
         self.consumers.listen();
-        self.producer.iter_mut().for_each(Producer::listen);
+        self.producer.iter_mut().for_each(|producer| producer.listen(self.steps.len()));
         self.sends.collect_accepted();
 
         for (index, journal) in self.journals.iter_mut().enumerate() {
@@ -51,6 +50,7 @@ impl Run<'_> {
                         | JournalEvent::Checkpoint(_)
                         | JournalEvent::BlobUsed { written: true, .. }
                 ));
+                self.companions.watch(event, |subject| self.recorder.is_judged_or_auditing(subject));
                 self.recorder.take(index, event);
             });
             if !read.await.map_err(blind)? {
@@ -66,7 +66,7 @@ impl Run<'_> {
         let (hub, property) =
             ((&self.stage.admin, &*self.stage.hub.name), producer.is_none().then_some(ID_PROPERTY));
         let indexed = self.recorder.index.catch_up(hub, &self.recorder.history, property, |event, found| {
-            let id = sends.identity.find_in(&found.text).pop_first();
+            let id = sends.identity.find_in(&found.text).into_iter().min();
             match producer {
                 _ if id.is_some_and(|id| sends.identity.place(id, event)) => {}
                 Some(producer) => {

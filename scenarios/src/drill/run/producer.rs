@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use hubsim_emulator::Effect;
+
 use super::waits::Wait;
 use super::{Halt, Run};
-use crate::application::{Ending, Markers, Running};
+use crate::application::{Ending, Launch, Markers, Running};
 use crate::drill::{ConsumerOutput, Trap};
 use crate::workload::Produced;
 
@@ -14,6 +16,10 @@ const CRASHES: u64 = 10;
 const PAUSE: Duration = Duration::from_millis(200);
 /// A step that has had some of its events does not wait longer than this for the rest.
 const ENOUGH: Duration = Duration::from_secs(3);
+const REFUSED_AFTER_A_STOP: Duration = Duration::from_secs(1);
+/// Beyond the usual grace, since JavaScript waits 30 s before it tries again.
+const ONE_RETRY: Duration = Duration::from_secs(35);
+const LAST_SENDS: Duration = Duration::from_millis(600);
 
 pub struct Producer {
     pub produced: Produced,
@@ -41,13 +47,13 @@ impl Producer {
         }
     }
 
-    pub fn listen(&mut self) {
+    pub fn listen(&mut self, step: usize) {
         self.running.iter().for_each(|running| running.application.read_output());
         self.markers
             .take()
             .iter()
             .filter(|marker| marker.is_whole)
-            .for_each(|marker| self.produced.claim(marker.text()));
+            .for_each(|marker| self.produced.claim(marker.text(), Some(step)));
     }
 }
 
@@ -77,22 +83,63 @@ impl Run<'_> {
         self.outputs.push(ConsumerOutput { consumer: NAME.into(), lines });
         // Whatever it claimed and stored belongs to this start.
         self.observe().await?;
-        ended.map_err(Halt::Broke)
+        ended.map_err(Halt::Broke)?;
+        if ending == Ending::Stop && !self.companions.are_running() {
+            Box::pin(self.require_silence()).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The first wait is for sends that were on their way.
+    async fn require_silence(&mut self) -> Result<(), Halt> {
+        let mut counts = [0; 2];
+        for count in &mut counts {
+            tokio::time::sleep(LAST_SENDS).await;
+            self.observe().await?;
+            *count = self.history().stored.count();
+        }
+        let why = "the producer outlived its command, and went on sending where the drill could not hear or stop it. If it \
+                   is a container, use --compose producer=SERVICE or --image producer=NAME. It may still be running";
+        if counts[1] > counts[0] { Err(Halt::Blind(why.into())) } else { Ok(()) }
     }
 
     pub(super) async fn stop_producer(&mut self) -> Result<(), Halt> {
         let step = self.steps.len();
+        if self.producer.as_ref().is_some_and(|producer| producer.running.is_some()) {
+            self.refuse_sends_briefly().await?;
+        }
         match &self.producer {
             Some(Producer { running: None, .. }) => {
                 self.traps.missed(Trap::ProducerStop, false, "it had ended by itself")
             }
-            Some(_) => {
-                self.traps.sprang(Trap::ProducerStop, step, "it was sent SIGTERM while it was sending")
-            }
+            Some(_) => self.traps.sprang(
+                Trap::ProducerStop,
+                step,
+                "it was sent SIGTERM while a send was being refused",
+            ),
             None => self.traps.sprang(Trap::ProducerStop, step, "the drill's own producer was closed"),
         }
-        self.set_load(0).await?;
-        self.end_producer(Ending::Stop).await
+        let running = self.producer.as_mut().and_then(|producer| producer.running.as_mut());
+        if let Some(running) = running.filter(|it| matches!(it.launch, Launch::Command(_)) && cfg!(unix)) {
+            running.application.terminate();
+            running.application.wait(ONE_RETRY).await;
+        }
+        self.end_producer(Ending::Stop).await?;
+        self.end_freezes().await?;
+        self.set_load(0).await
+    }
+
+    /// So that a stop finds it with an event in hand, however slow its pace.
+    async fn refuse_sends_briefly(&mut self) -> Result<(), Halt> {
+        let (hub, mut wait) = (self.stage.hub.name.clone(), Wait::on_emulator("the producer's next send"));
+        let block = self.block_sends(&hub, Effect::Busy, None).await?;
+        while self.faults.strikes(&block) == 0 && self.spent_producer().is_none() {
+            self.pause(&mut wait, "none has come").await?;
+            self.observe().await?;
+        }
+        self.block_sends(&hub, Effect::Busy, Some(REFUSED_AFTER_A_STOP)).await?;
+        Ok(self.stage.admin.remove_fault(&block).await.map(drop)?)
     }
 
     pub(super) async fn supervise_producer(&mut self) -> Result<(), Halt> {

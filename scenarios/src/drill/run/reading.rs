@@ -84,6 +84,15 @@ impl Run<'_> {
         }
     }
 
+    fn hint(&self) -> &'static str {
+        let has_bodies =
+            self.options.bodies.is_some() || self.drill.plan.bodies.is_some() || self.producer.is_some();
+        match self.consumers.has_applications() && !has_bodies && self.history().checkpoints == 0 {
+            true => "; if the application fails on the drill's events, give it --bodies",
+            false => "",
+        }
+    }
+
     fn quiet_for(&self, wait: &Wait) -> Duration {
         self.consumers.last_marker_at.map_or(wait.began, |at| at.max(wait.began)).elapsed()
     }
@@ -93,7 +102,7 @@ impl Run<'_> {
         self.observe().await?;
         let targets = Vec::from_iter(self.partitions().map(|index| self.history().end(index)));
         let (mut wait, mut read_since) = (Wait::until_read(), None);
-        let (mut offered_since, mut furthest) = (None, Vec::new());
+        let (mut offered_since, mut furthest, mut nudged) = (None, Vec::new(), wait.began);
         loop {
             self.note_progress(&mut wait, &mut furthest, &targets);
             let (history, stall) = (self.history(), self.quiet_for(&wait));
@@ -135,12 +144,12 @@ impl Run<'_> {
                 self.send(self.fed_with(&behind).into_iter().map(|index| (index, more)).collect(), purpose)
                     .await?;
             }
-            let hint = if self.consumers.has_applications() {
-                "; if the application fails on the drill's events, give it --bodies"
-            } else {
-                ""
-            };
-            self.pause(&mut wait, &format!("not so {}{hint}", on_partitions(&behind))).await?;
+            // One that began at the end, and opens nothing until there is more, shows that only when more comes.
+            if self.habits.is_lazy && wait.progressed.max(nudged).elapsed() > LEFT_OUT {
+                nudged = Instant::now();
+                self.send(behind.iter().map(|index| (*index, 1)).collect(), purpose).await?;
+            }
+            self.pause(&mut wait, &format!("not so {}{}", on_partitions(&behind), self.hint())).await?;
             self.observe().await?;
         }
     }
@@ -260,10 +269,8 @@ impl Run<'_> {
             if self.consumers.has_applications() {
                 self.coax(&mut coaxing, &missing).await?;
             }
-            let lacking = format!(
-                "none was written {}; if the application fails on the drill's events, give it --bodies",
-                on_partitions(if missing.is_empty() { &short } else { &missing })
-            );
+            let partitions = on_partitions(if missing.is_empty() { &short } else { &missing });
+            let lacking = format!("none was written {partitions}{}", self.hint());
             self.pause(&mut wait, &lacking).await?;
             self.observe().await?;
         }

@@ -17,6 +17,8 @@ const LEAD_ON_CHECKPOINTS: u64 = 120;
 
 pub struct Sends {
     pub identity: Identity,
+    /// How many bodies take turns.
+    pub bodies: u64,
     sender: SharedSender,
     accepted: Arc<Mutex<Vec<Accepted>>>,
     collected: Vec<Accepted>,
@@ -38,11 +40,12 @@ pub struct Sends {
 
 impl Sends {
     pub fn new(producer: ClientOptions, partitions: u32, bodies: Bodies, seed: u64) -> Self {
-        let (identity, accepted) = (Identity::new(partitions), Arc::default());
+        let (identity, accepted, count) = (Identity::new(partitions), Arc::default(), bodies.len() as u64);
         let sender =
             Sender::new(producer, (identity.clone(), partitions), bodies, seed, Arc::clone(&accepted));
         Self {
             identity,
+            bodies: count,
             sender: Arc::new(sender.into()),
             accepted,
             collected: Vec::new(),

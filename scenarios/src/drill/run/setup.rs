@@ -80,12 +80,7 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
         container: plan.container().into(),
         key_name: part(&stage.connection_string, "SharedAccessKeyName=").into(),
         other_groups: vec![AUDIT_GROUP.into()],
-        other_hubs: system
-            .hubs
-            .iter()
-            .map(|hub| hub.name.clone())
-            .chain(system.output_hubs.clone())
-            .collect(),
+        other_hubs: system.other_hubs(),
         trusts_journal: system.producer.is_some(),
     };
     let has_commands = !parts.is_empty() || plan.has_step(|step| matches!(step, Step::Run(_)));
@@ -106,6 +101,7 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
         companions: Default::default(),
         producer: system.producer.as_ref().map(|_| Producer::new()),
         output_events: Default::default(),
+        old_rows: Default::default(),
         signs_of_work: 0,
         outputs: Vec::new(),
         endings: Vec::new(),
@@ -116,6 +112,7 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
         steps: Vec::new(),
         failures: Vec::new(),
         doubts: Vec::new(),
+        remarks: Vec::new(),
         _directory: directory,
     };
     if let Err(error) = run.learn_regions().await.and(run.add_probe().await) {

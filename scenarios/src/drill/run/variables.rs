@@ -54,6 +54,7 @@ pub fn for_applications(
     let ours = Variables {
         connection_string: connection_string.clone(),
         hub: drill.plan.hub().into(),
+        other_hubs: options.system.other_hubs(),
         group: drill.plan.group().into(),
         blob_connection_string: Some(
             options.store.clone().unwrap_or_else(|| advertised(&stage.blob_connection_string)),

@@ -190,6 +190,7 @@ impl Run<'_> {
             ));
         }
         self.require_no_leftover_position()?;
+        self.require_somewhere_to_send()?;
         let (signs_of_life, is_late) =
             (self.history().signs_of_life, wait.progressed.elapsed() > self.patience);
         let newest =
@@ -222,6 +223,29 @@ impl Run<'_> {
         }
         tokio::time::sleep(TICK).await;
         Ok(())
+    }
+
+    fn require_somewhere_to_send(&self) -> Result<(), Halt> {
+        let (absent, has_events) =
+            (&self.recorder.absent, |hub: &String| self.companions.has_had_events(hub));
+        let outputs = &self.options.system.output_hubs;
+        match absent.name().filter(|_| absent.has_lasted()) {
+            Some(Name::Hub(hub)) if self.producer.is_some() && self.history().stored.is_empty() => {
+                Err(Halt::Broke(format!(
+                    "nothing has been sent, and the hub '{hub}' was asked for; add --hub '{hub}'"
+                )))
+            }
+            Some(Name::Hub(hub))
+                if !outputs.is_empty()
+                    && !outputs.iter().chain([hub]).any(has_events)
+                    && self.history().attaches > 0 =>
+            {
+                Err(Halt::Broke(format!(
+                    "it sends to the hub '{hub}', which the drill has not made; add --output-hub '{hub}'"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A position in an empty hub was not learned in this run, and whatever follows from it is not the application's fault.

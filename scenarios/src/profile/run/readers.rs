@@ -188,6 +188,7 @@ impl Readers {
         let addresses = stage.service.distant.clone();
         let container = settings.container.as_deref().unwrap_or(CONTAINER);
         let ours = Variables {
+            other_hubs: Vec::new(),
             connection_string: addresses.connection_string,
             hub: stage.spec.hub_name(&self.hub).into(),
             group: group.into(),
