@@ -14,4 +14,5 @@ def test_librdkafka_gets_through_forced_failovers_with_nothing_skipped():
     ran = subprocess.run([*drill, "--", *application], capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     report = json.loads(ran.stdout)
-    assert report["lost"] >= 40 and report["skipped"] == report["stalled"] == 0, report
+    assert report["lost"] >= 40, report
+    assert report["skipped"] == report["stalled"] == 0, report

@@ -41,18 +41,19 @@ def test_librdkafka_drops_what_it_has_prefetched_when_it_finds_the_cut(kafka, na
     assert texts(kafka.reader(), 2) == ["kept", "new"]
 
 
-def test_a_committed_offset_goes_back_with_the_cut(kafka, namespace):
-    def commit():
-        kafka.consumer().commit(offsets=[TopicPartition(TOPIC, 0, 3)], asynchronous=False)
+def test_a_commit_that_was_not_copied_is_lost_with_the_cut(kafka, namespace):
+    def commit(offset):
+        kafka.consumer().commit(offsets=[TopicPartition(TOPIC, 0, offset)], asynchronous=False)
 
-    lose_a_tail(kafka, namespace, commit)
+    commit(0)
+    lose_a_tail(kafka, namespace, lambda: commit(3))
     kafka.send("new-1", "new-2", "new-3")
-    assert kafka.committed() == [1]
+    assert kafka.committed() == [0]
     found = namespace.run("backlog", TOPIC, "--partition", "0", "--kafka-group", GROUP)
-    assert (found["backlog"], found["naive"], found["phantom"]) == (3, 1, 2)
+    assert (found["backlog"], found["phantom"]) == (4, 0)
     assert [event.leader_epoch() for event in take(kafka.reader(), 2)] == [1, 2]
-    [checkpoint] = namespace.journal("checkpoint")
-    assert (checkpoint["group"], checkpoint["sequence"]) == (GROUP, 2)
+    checkpoints = [(one["group"], one["sequence"]) for one in namespace.journal("checkpoint")]
+    assert checkpoints == [(GROUP, -1), (GROUP, 2), (GROUP, -1)]
 
 
 def test_a_lost_offset_that_is_committed_after_the_failover_skips_nothing(kafka, namespace):

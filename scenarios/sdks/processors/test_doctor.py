@@ -30,7 +30,8 @@ def test_migrate_mends_the_idle_partition_that_fails_geo_rollout(namespace, tmp_
     old, new = f"old={command_line('python-old')}", f"new={command_line('python')}"
     versions = ["--app", old, "--app", new]
     _, report = hubsim("drill", "run", "geo-rollout", "--patience", "60s", *names, *versions)
-    assert (report["verdict"], report["stalled"], report["skipped"]) == ("fail", 10, 0), report
+    assert (report["verdict"], report["skipped"]) == ("fail", 0), report
+    first = min(one["first"] for one in report["anomalies"] if one["kind"] == "stalled")
 
     # The drill has stopped the application, so whatever ownership is left is stale.
     names += ["--ownership-expiry", "0s"]
@@ -42,7 +43,7 @@ def test_migrate_mends_the_idle_partition_that_fails_geo_rollout(namespace, tmp_
     status, plan = hubsim("checkpoints", "migrate", "--apply", *names)
     assert (status, [change["after"]["sequencenumber"] for change in plan["changes"]]) == (
         0,
-        ["24"],
+        [str(first - 1)],
     )
     assert hubsim("checkpoints", "doctor", *names)[0] == 0
 
@@ -50,4 +51,5 @@ def test_migrate_mends_the_idle_partition_that_fails_geo_rollout(namespace, tmp_
     with Application("python", namespace, "orders") as application:
         application.wait_for("last")
     resumed = [event["sequence"] for event in application.events if event["partition"] == "2"]
-    assert resumed == list(range(25, 36))
+    assert resumed == list(range(first, first + len(resumed)))
+    assert len(resumed) > report["stalled"]

@@ -14,6 +14,8 @@ pub struct Partition {
     pub checkpoint: Option<Checkpoint>,
     pub owner: Option<String>,
     pub attached_since_claim: bool,
+    /// The owner when the last link attached. One whose claim lapses keeps its link, and claims again.
+    attached_under: Option<String>,
     pub trouble: Option<Trouble>,
     /// How often in a row that has happened, with nothing new in the log that could end it.
     pub troubles: u32,
@@ -45,6 +47,7 @@ static UNTOUCHED: Partition = Partition {
     checkpoint: None,
     owner: None,
     attached_since_claim: false,
+    attached_under: None,
     trouble: None,
     troubles: 0,
     latest_processed: None,
@@ -87,13 +90,14 @@ impl History {
             }),
             Fact::Owned { partition, owner } => self.change(self.track(*partition), |it| {
                 if it.owner != *owner {
-                    (it.owner, it.attached_since_claim) = (owner.clone(), false);
+                    (it.owner, it.attached_since_claim) =
+                        (owner.clone(), owner.is_some() && *owner == it.attached_under);
                 }
             }),
             Fact::Attached(attach) => self.change(attach.track, |it| {
                 let (number, first, identifier) = (attach.reader, attach.first, attach.identifier.clone());
                 it.reader = Some(Reader { number, identifier, first, next: first, is_open: true });
-                (it.ever_read, it.attached_since_claim) = (true, true);
+                (it.ever_read, it.attached_since_claim, it.attached_under) = (true, true, it.owner.clone());
                 it.resumed_at = Some(it.resumed_at.map_or(first, |at| at.min(first)));
                 it.latest_processed.take_if(|(_, sequence)| first < *sequence);
                 if it.trouble.as_ref().is_some_and(|trouble| trouble.code.is_some()) {

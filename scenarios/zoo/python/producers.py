@@ -87,7 +87,7 @@ def outbox(marks_first: bool = False) -> None:
                     database.run("update outbox set sent = 1 where id = ?", order)
 
 
-# Producers with one bug each.
+# Producers with a bug.
 
 
 def gives_up() -> None:
@@ -97,19 +97,27 @@ def gives_up() -> None:
             claim(order)
 
 
-def never_flushes() -> None:
-    # It outlasts any refusal, so only a stop shows its bug.
+def takes_buffered_for_sent(flushes: bool) -> None:
+    """It outlasts any refusal, so only a stop can lose an event."""
     producer = connect(
         buffered_mode=True,
         on_success=lambda _events, _partition: None,
         on_error=lambda events, _partition, _error: failed.extend(events),
     )
     failed: list[EventData] = []
-    for order in orders():
+
+    def send_again() -> None:
         while failed:
             producer.send_event(event(failed.pop().body_as_json()["id"]))
+
+    for order in orders():
+        send_again()
         producer.send_event(event(order))
         claim(order)
+    while flushes:
+        send_again()
+        producer.flush()
+        flushes = bool(failed)
     os._exit(0)
 
 
@@ -119,7 +127,8 @@ PRODUCERS: dict[str, Callable[[], None]] = {
     "outbox": outbox,
     "outbox-marks-first": lambda: outbox(marks_first=True),
     "gives-up": gives_up,
-    "never-flushes": never_flushes,
+    "flushes": lambda: takes_buffered_for_sent(flushes=True),
+    "never-flushes": lambda: takes_buffered_for_sent(flushes=False),
 }
 
 if __name__ == "__main__":

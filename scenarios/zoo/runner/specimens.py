@@ -248,6 +248,7 @@ DROPS = Expected("fail", ("dropped",))
 OUTBOX = ("--sent", 'sqlite3 "$HUBSIM_SCRATCH/app.db" "select id from outbox where sent"')
 add_producer(BOTH, "producers sends-again", "sends until it is answered", PASS)
 add_producer("python", "producers claims-on-success", "buffers, and counts what is accepted", PASS)
+add_producer("python", "producers flushes", "buffers, and flushes at a stop", PASS)
 add_producer("python", "producers outbox", "marks its outbox after each send", PASS, *OUTBOX)
 add_producer("librdkafka", "kafka-producers awaits-reports", "goes by delivery reports", PASS)
 add_producer(BOTH, "producers gives-up", "goes on when the SDK's retries run out", DROPS)
@@ -291,8 +292,8 @@ QUICK = {
     ("js/sink-plain-insert", "crash"),
     ("js/unawaited-send", "crash"),
     ("python/forwards", "crash"),
-    ("js/fire-and-forget", "producer"),
-    ("python/end-to-end", "producer"),
+    ("librdkafka/fire-and-forget", "producer"),
+    ("python/flushes", "producer"),
 }
 
 assert len({specimen.name for specimen in SPECIMENS}) == len(SPECIMENS), "a name is used twice"

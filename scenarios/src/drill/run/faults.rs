@@ -115,22 +115,17 @@ impl Run<'_> {
     pub(super) async fn freeze(&mut self, with_outputs: bool) -> Result<(), Halt> {
         let outputs = self.options.system.output_hubs.iter().filter(|_| with_outputs).cloned();
         for hub in outputs.chain(self.producer.is_some().then(|| self.stage.hub.name.clone())) {
-            self.block_sends(&hub, Effect::Silence, None).await?;
+            self.block_sends(&hub, Fault::new(Effect::Silence)).await?;
         }
         self.pause_load().await?;
         if with_outputs { self.read_output_hubs().await } else { Ok(()) }
     }
 
     /// Until the freezes end. Returns the fault's name.
-    pub(super) async fn block_sends(
-        &mut self,
-        hub: &str,
-        effect: Effect,
-        duration: Option<Duration>,
-    ) -> Result<String, Halt> {
-        let mut fault = Fault::new(effect).on(Operation::Send);
+    pub(super) async fn block_sends(&mut self, hub: &str, fault: Fault) -> Result<String, Halt> {
+        let mut fault = fault.on(Operation::Send);
         let name = format!("drill-block-{}-{}", self.steps.len(), self.faults.freezes.len());
-        (fault.name, fault.hub, fault.duration) = (Some(name.clone()), Some(hub.into()), duration);
+        (fault.name, fault.hub) = (Some(name.clone()), Some(hub.into()));
         self.stage.admin.add_fault(fault).await?;
         self.faults.strikes.remove(&name);
         self.faults.freezes.push(name.clone());

@@ -73,7 +73,7 @@ impl Run<'_> {
     async fn kill_while_sending(&mut self, name: &str) -> Result<(), Halt> {
         let mut blocks = Vec::new();
         for hub in &self.options.system.output_hubs {
-            blocks.push(self.block_sends(hub, Effect::Silence, None).await?);
+            blocks.push(self.block_sends(hub, Fault::new(Effect::Silence)).await?);
         }
         self.observe().await?;
         let ends = Vec::from_iter(self.partitions().map(|index| self.history().end(index)));

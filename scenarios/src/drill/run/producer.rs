@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hubsim_emulator::Effect;
+use hubsim_emulator::{Effect, Fault, FaultError};
 
 use super::waits::Wait;
 use super::{Halt, Run};
@@ -133,12 +133,16 @@ impl Run<'_> {
     /// So that a stop finds it with an event in hand, however slow its pace.
     async fn refuse_sends_briefly(&mut self) -> Result<(), Halt> {
         let (hub, mut wait) = (self.stage.hub.name.clone(), Wait::on_emulator("the producer's next send"));
-        let block = self.block_sends(&hub, Effect::Busy, None).await?;
+        // Every client tries again after this. A throttled Kafka send would only be held, and stored later.
+        let mut fault = Fault::new(Effect::Error);
+        fault.error = Some(FaultError::Timeout);
+        let block = self.block_sends(&hub, fault.clone()).await?;
         while self.faults.strikes(&block) == 0 && self.spent_producer().is_none() {
             self.pause(&mut wait, "none has come").await?;
             self.observe().await?;
         }
-        self.block_sends(&hub, Effect::Busy, Some(REFUSED_AFTER_A_STOP)).await?;
+        fault.duration = Some(REFUSED_AFTER_A_STOP);
+        self.block_sends(&hub, fault).await?;
         Ok(self.stage.admin.remove_fault(&block).await.map(drop)?)
     }
 

@@ -19,8 +19,10 @@ const PASSED_OVER: Duration = Duration::from_secs(3);
 const LEFT_OUT: Duration = Duration::from_secs(15);
 /// How long a first checkpoint is waited for, and how long when the drill tries harder. Timers of a minute are common.
 const FIRST_CHECKPOINT: [Duration; 2] = [Duration::from_secs(8), Duration::from_secs(70)];
-/// How long checkpoints must stand still before more events are sent, or they are taken for all that will come.
+/// How long checkpoints must stand still before more events are sent.
 const QUIET: Duration = Duration::from_millis(300);
+/// How long before they are taken for all that will come. An idle partition is no hazard if its last one comes later.
+const SETTLED: Duration = Duration::from_secs(2);
 const TOP_UPS: std::ops::RangeInclusive<u64> = 25..=100;
 
 /// The pace at which events are added for an application that checkpoints by count, or by time as events come.
@@ -238,12 +240,17 @@ impl Run<'_> {
 
     /// Until every partition has a checkpoint in what a step last sent to it, as far as that can be seen.
     pub(super) async fn wait_for_checkpoints(&mut self) -> Result<(), Halt> {
-        let read_until = Vec::from_iter(self.partitions().map(|index| self.history().end(index)));
+        let ends = |run: &Self| Vec::from_iter(run.partitions().map(|index| run.history().end(index)));
+        let mut read_until = ends(self);
         self.wait_until_read(Purpose::TopUp).await?;
         let (mut wait, mut coaxing) = (Wait::on_consumers("checkpoints"), Coaxing::new());
         let (mut written, mut changed, mut furthest) = (0, Instant::now(), Vec::new());
         while !self.gives_up_on_checkpoints(&wait) {
             self.note_progress(&mut wait, &mut furthest, &read_until);
+            // With nothing else coming, what was added for its sake must not be left for its next start.
+            if !self.sends.has_load() && self.producer.is_none() {
+                read_until = ends(self);
+            }
             let history = self.history();
             if history.checkpoints + history.own_blobs != written {
                 (written, changed) = (history.checkpoints + history.own_blobs, Instant::now());
@@ -262,7 +269,7 @@ impl Run<'_> {
             // The bundled client checkpoints every batch. An application may never write one for the last event.
             let is_enough = self.consumers.has_applications()
                 && missing.is_empty()
-                && (self.sends.has_load() || changed.elapsed() >= QUIET);
+                && (self.sends.has_load() || history.checkpoints == 0 || changed.elapsed() >= SETTLED);
             if short.is_empty() || is_enough {
                 return Ok(());
             }

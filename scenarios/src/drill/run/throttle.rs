@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use hubsim_emulator::Effect;
+use hubsim_emulator::{Effect, Fault};
 
 use super::reading::Coaxing;
 use super::waits::Wait;
@@ -44,7 +44,7 @@ impl Run<'_> {
     async fn refuse_sends(&mut self, hubs: &[String]) -> Result<(), Halt> {
         let mut blocks = Vec::new();
         for hub in hubs {
-            blocks.push(self.block_sends(hub, Effect::Busy, None).await?);
+            blocks.push(self.block_sends(hub, Fault::new(Effect::Busy)).await?);
         }
         let (mut wait, mut coaxing) = (Wait::on_emulator("its retries to run out"), Coaxing::new());
         let (mut refused, mut rounds) = (0, BTreeSet::new());
