@@ -283,7 +283,13 @@ pub fn missing(history: &History, span: Span, jump: Option<&Opening>) -> Explana
             ),
             "Tell a repeat by an id in the event, and not by its sequence number or offset.",
         ),
-        (Some(opening), _) => explain_start(history, opening, span),
+        (Some(opening), _) => match explain_start(history, opening, span) {
+            why if why.advice == AFTER_THE_WORK => Explanation {
+                advice: "Store a position only once that event's row is committed, or its send is accepted.",
+                ..why
+            },
+            why => why,
+        },
         _ if was_sent && is_after_a_rebirth => explained(
             "The library was sent these, and they have the numbers of events in the hub that this one replaced.",
             "Tell a repeat by an id in the event, and not by its sequence number or offset.",

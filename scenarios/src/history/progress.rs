@@ -104,22 +104,13 @@ impl History {
                     it.troubles = 0;
                 }
             }),
-            Fact::Detached { reader } => self.change_all(|it| {
-                it.reader.iter_mut().for_each(|latest| latest.is_open &= latest.number != *reader);
-            }),
+            Fact::Detached { reader } => self.detach(*reader),
             Fact::Trouble(trouble) => self.change(trouble.track, |it| {
                 let is_the_same = it.trouble.as_ref().is_some_and(|last| last.filter == trouble.filter);
                 it.troubles = if is_the_same { it.troubles + 1 } else { 1 };
                 it.trouble = Some((**trouble).clone());
             }),
             Fact::Delivered { reader, span } => self.change(span.track, |it| {
-                // A Kafka member that gets a partition back goes on fetching by the link that it had.
-                if it.open_reader().is_none()
-                    && it.reader.as_ref().is_some_and(|latest| latest.number > *reader)
-                {
-                    let (number, first) = (*reader, span.first);
-                    it.reader = Some(Reader { number, identifier: None, first, next: first, is_open: true });
-                }
                 let latest = it.reader.iter_mut().filter(|latest| latest.number == *reader);
                 latest.for_each(|latest| latest.next = span.last + 1);
             }),
@@ -132,6 +123,22 @@ impl History {
             }
             _ => {}
         }
+    }
+
+    /// A Kafka member that gets a partition back goes on by the link that it had, so that is the reader again.
+    fn detach(&mut self, number: u64) {
+        let is_its = |it: &Partition| it.reader.as_ref().is_some_and(|reader| reader.number == number);
+        let Some(index) = self.partitions.iter().find(|(_, it)| is_its(it)).map(|(index, _)| *index) else {
+            return;
+        };
+        let kafka = self.openings(self.track(index)).filter(|opening| opening.attach.is_kafka());
+        let earlier =
+            kafka.map(|it| it.attach.reader).filter(|it| *it != number && self.links.contains_key(it)).max();
+        self.change(self.track(index), |it| {
+            it.reader
+                .iter_mut()
+                .for_each(|it| (it.number, it.is_open) = (earlier.unwrap_or(number), earlier.is_some()));
+        });
     }
 
     /// Gives a position past the end another chance, since a step has sent more.

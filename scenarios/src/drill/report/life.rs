@@ -59,16 +59,15 @@ pub fn life(
         add(Some(*step), "checkpointed", "a checkpoint at or beyond it was stored".into());
     }
     let since = deliveries.first().copied().or(sent_in).unwrap_or(0);
-    if let Some((step, how)) =
-        ends.iter().rfind(|(step, _)| (since..=anomaly.step.unwrap_or(0)).contains(step))
-    {
-        add(Some(*step), how, steps.get(step - 1).map_or(String::new(), |record| record.step.clone()));
-    }
     let is_beyond = |first: u64, segment: u64| segment >= event.segment && first > event.first;
     let jump = track
         .openings
         .iter()
         .find(|it| it.setting.step >= since && is_beyond(it.attach.first, it.attach.segment));
+    let until = jump.map(|jump| jump.setting.step).or(anomaly.step).unwrap_or(0);
+    if let Some((step, how)) = ends.iter().rfind(|(step, _)| (since..=until).contains(step)) {
+        add(Some(*step), how, steps.get(step - 1).map_or(String::new(), |record| record.step.clone()));
+    }
     if let Some(jump) = jump.filter(|_| matches!(anomaly.kind, AnomalyKind::Skipped | AnomalyKind::Missing)) {
         let detail = format!(
             "a reader asked for {}, and started at {}",

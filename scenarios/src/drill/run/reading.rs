@@ -229,7 +229,9 @@ impl Run<'_> {
             } else {
                 history.furthest_handled(*index)
             };
-            is_open && history.count_after(*index, reached) < *TOP_UPS.start() / 5
+            let reader = history.partition(*index).reader.as_ref();
+            let began_at_the_end = reader.zip(history.end(*index)).is_some_and(|(it, end)| it.first > end.1);
+            is_open && (began_at_the_end || history.count_after(*index, reached) < *TOP_UPS.start() / 5)
         };
         if partitions.iter().any(is_idle) {
             self.top_up(self.fed_with(partitions), coaxing.size).await?;
