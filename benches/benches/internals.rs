@@ -1,4 +1,4 @@
-//! The codec, the store, the partition hash and the checker, each by itself.
+//! The codec, the store and the partition hash, each by itself.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -8,8 +8,6 @@ use hubsim_benches::load::payload;
 use hubsim_benches::{BATCH_EVENTS, EVENT_BYTES};
 use hubsim_emulator::PartitionHash;
 use hubsim_emulator::internals::{Partition, Transfer};
-use hubsim_scenarios::Evidence;
-use hubsim_scenarios::internals::{Attach, Fact, Span, Track, check};
 
 /// Appends to one partition before it is replaced, so that the disk is not filled.
 const APPENDS: u64 = 1000;
@@ -73,32 +71,12 @@ fn hash(criterion: &mut Criterion) {
     }
 }
 
-/// 32 partitions take turns to store and deliver 100 events, and one delivery in each is left out.
-fn checker(criterion: &mut Criterion) {
-    const TURNS: u64 = 1000;
-    let tracks = || (0..32).map(|partition| Track { life: 0, partition });
-    let attach =
-        |track: Track| Attach { reader: track.partition.into(), track, filter: None, segment: 1, first: 0 };
-    let mut history: Vec<_> = tracks().map(|track| Fact::Attached(Box::new(attach(track)))).collect();
-    for (turn, track) in (0..TURNS).flat_map(|turn| tracks().map(move |track| (turn, track))) {
-        let span = Span { track, segment: 1, first: turn * 100, last: turn * 100 + 99 };
-        history.extend([Fact::Stored(span), Fact::Acknowledged(span)]);
-        history
-            .extend((turn != TURNS / 2).then_some(Fact::Delivered { reader: track.partition.into(), span }));
-    }
-    let mut group = criterion.benchmark_group("checker");
-    group.throughput(Throughput::Elements(history.len() as u64));
-    group.bench_function("facts", |timer| {
-        timer.iter(|| assert_eq!(check(black_box(&history), Evidence::Delivered).counts.skipped, 3200));
-    });
-}
-
 fn main() {
     let brief = Criterion::default()
         .warm_up_time(Duration::from_millis(500))
         .measurement_time(Duration::from_secs(2));
     let mut criterion = brief.sample_size(30).configure_from_args();
-    for group in [codec, store, hash, checker] {
+    for group in [codec, store, hash] {
         group(&mut criterion);
     }
     criterion.final_summary();

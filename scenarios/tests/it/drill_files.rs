@@ -177,8 +177,11 @@ async fn dotnets_trial_read_is_no_delivery() {
     let (flag, heard) = (go.path().join("read"), told.clone());
     let options = DrillOptions::default().emulator(emulator.admin().clone()).namespace("mine");
     let options = options.evidence(Evidence::Delivered).variable("FLAG", flag.to_str().unwrap());
-    let options =
-        options.on_progress(move |line| line.contains("run `").then(|| heard.notify_one()).unwrap_or(()));
+    let options = options.on_progress(move |line| {
+        if line.contains("run `") {
+            heard.notify_one();
+        }
+    });
     let text = r#"steps = [
         { start = "legacy" }, { send = 5 }, { wait = "checkpoints" }, { stop = "legacy" },
         { run = "until [ -e $FLAG ]; do sleep 0.1; done" }, { start = "legacy" }]"#;
