@@ -141,6 +141,19 @@ impl<'a> Attach<'a> {
         session.links.insert(self.handle, link);
     }
 
+    /// Whether it is a reader's, and a fault keeps it waiting.
+    pub fn is_withheld(&self, client: &mut Client) -> bool {
+        let path = Path::of(address(self.source).unwrap_or_default());
+        let source = path.source().filter(|_| self.client_receives);
+        source.is_some_and(|source| client.withholds_attach(source, self.reader_identifier()))
+    }
+
+    fn reader_identifier(&self) -> Option<&'a str> {
+        // The second is the Rust SDK's own spelling.
+        let names = ["com.microsoft:receiver-name", "com.microsoft.com:receiver-name"];
+        names.iter().find_map(|key| self.properties.get(key).as_text())
+    }
+
     /// The terminus that names something of ours.
     fn own_terminus(&self) -> Value<'a> {
         if self.client_receives { self.source } else { self.target }
@@ -213,14 +226,12 @@ impl<'a> Attach<'a> {
         // The descriptor differs by SDK, and the map key does not.
         let selector = terminus_fields(self.source)[7].get(SELECTOR);
         let selector = selector.as_described().map_or(selector, |(_, text)| text);
-        // The second is the Rust SDK's own spelling.
-        let names = ["com.microsoft:receiver-name", "com.microsoft.com:receiver-name"];
         let request = ReaderRequest {
             hub,
             group,
             partition,
             filter: (!selector.is_null()).then(|| selector.as_text().unwrap_or_default()),
-            identifier: names.iter().find_map(|key| self.properties.get(key).as_text()),
+            identifier: self.reader_identifier(),
             owner_level: self.properties.get("com.microsoft:epoch").as_int(),
             capable: self.desired.has_symbol(GEO_REPLICATION),
             tracks_last: self.desired.has_symbol(RUNTIME_METRIC),

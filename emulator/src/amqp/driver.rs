@@ -60,7 +60,9 @@ pub async fn serve(
             timer.as_mut().reset(deadline);
         }
         input.reserve(read_bytes);
-        let may_read = connection.out.len() < MAX_OUTPUT_BYTES && connection.withheld.len() < MAX_WITHHELD;
+        let may_read = connection.out.len() < MAX_OUTPUT_BYTES
+            && connection.withheld.len() < MAX_WITHHELD
+            && (connection.withheld_attach.is_none() || input.len() < *READ_BYTES.end());
         let unwritten = &connection.out[written..];
 
         tokio::select! {
@@ -87,6 +89,9 @@ pub async fn serve(
                 stalled_until = stalled_until.filter(|until| *until > now);
                 if connection.out.is_empty() && input.is_empty() {
                     (connection.out, input, read_bytes) = (Vec::new(), BytesMut::new(), *READ_BYTES.start());
+                }
+                if connection.withheld_attach.is_some() {
+                    input.advance(connection.receive(&input, now));
                 }
                 connection.tick(now);
             }

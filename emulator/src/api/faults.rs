@@ -47,7 +47,7 @@ pub enum Effect {
     LoseAck,
     /// Makes the Blob endpoint answer 503.
     Outage,
-    /// Stores a checkpoint and gives no answer, or keeps a reader's events from it, until the fault ends.
+    /// Stores a checkpoint and gives no answer, or keeps a reader's attach or events waiting, until the fault ends.
     Withhold,
 }
 

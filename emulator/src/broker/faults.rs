@@ -52,7 +52,7 @@ impl Armed {
             aim.as_ref().is_none_or(|aim| name.as_ref().is_some_and(|name| aim.eq_ignore_ascii_case(name)))
         };
         let fault = &self.fault;
-        let follows_storing = fault.effect == Effect::Withhold
+        let follows_storing = fault.effect == Effect::Withhold && operation != Operation::Attach
             || fault.effect == Effect::Delay && operation == Operation::Checkpoint;
         fault.on.contains(&operation)
             && follows_storing == is_stored
@@ -106,7 +106,7 @@ impl Faults {
 
 /// Fills in what a fault leaves out, or says why it could never do what it asks.
 fn complete(mut fault: Fault) -> Result<Fault, Refusal> {
-    use Operation::{Blob, Checkpoint, Receive, Send};
+    use Operation::{Attach, Blob, Checkpoint, Receive, Send};
     if fault.on.is_empty() {
         fault.on = match fault.effect {
             Effect::Outage => vec![Blob],
@@ -132,8 +132,9 @@ fn complete(mut fault: Fault) -> Result<Fault, Refusal> {
             "outage strikes only Blob requests and checkpoints",
         ),
         (
-            fault.effect == Effect::Withhold && fault.on.iter().any(|on| ![Checkpoint, Receive].contains(on)),
-            "withhold strikes only checkpoints and receives",
+            fault.effect == Effect::Withhold
+                && fault.on.iter().any(|on| ![Attach, Checkpoint, Receive].contains(on)),
+            "withhold strikes only attaches, checkpoints and receives",
         ),
         (
             fault.group.is_some() && fault.on == [Send],
@@ -193,10 +194,14 @@ impl Namespace {
         Ok(removed.iter().map(Armed::status).collect())
     }
 
-    /// Whether a fault keeps its events from this reader. It asks again and again, so this is not journalled.
-    pub(super) fn withholds_from(&self, reader: &Subject) -> bool {
-        let strike =
-            |armed: &mut Armed| armed.strikes(Operation::Receive, reader, true).then(|| armed.hits += 1);
+    /// Whether a fault keeps this reader's attach, or its events, waiting. It asks again and again, so this is not
+    /// journalled.
+    pub(super) fn withholds(&self, operation: Operation, reader: &Subject) -> bool {
+        let strike = |armed: &mut Armed| {
+            let is_stored = operation == Operation::Receive;
+            (armed.fault.effect == Effect::Withhold && armed.strikes(operation, reader, is_stored))
+                .then(|| armed.hits += 1)
+        };
         !self.faults.is_empty() && self.faults.armed.lock().iter_mut().find_map(strike).is_some()
     }
 

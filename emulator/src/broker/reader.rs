@@ -97,6 +97,17 @@ impl Client {
         opened.map_err(|refusal| namespace.refuse(Operation::Attach, &subject, refusal, assumptions))
     }
 
+    pub fn withholds_attach(
+        &mut self,
+        (hub, group, partition): (&str, &str, &str),
+        identifier: Option<&str>,
+    ) -> bool {
+        let (hub, group, identifier) =
+            (Some(printable(hub)), Some(printable(group)), identifier.map(printable));
+        let subject = Subject { hub, group, identifier, partition: partition.parse().ok(), filter: None };
+        self.namespace().withholds(Operation::Attach, &subject)
+    }
+
     /// Whether the attach that carries `refusal` should echo the reader's source, as if it had been accepted.
     pub fn echoes_source(&mut self, refusal: &Refusal) -> bool {
         matches!(refusal, Refusal::LegacyOffset(_) | Refusal::LostPosition { .. })

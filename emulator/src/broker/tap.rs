@@ -158,7 +158,7 @@ impl Tap {
     }
 
     pub fn is_withheld(&self) -> bool {
-        self.namespace.withholds_from(&self.subject)
+        self.namespace.withholds(Operation::Receive, &self.subject)
     }
 
     /// Counts and journals the events from `first` up to `next`, which take `bytes` in the log.

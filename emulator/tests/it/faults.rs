@@ -173,3 +173,18 @@ async fn a_reader_whose_events_are_withheld_gets_them_once_the_fault_ends() {
     admin.clear_faults().await.unwrap();
     assert_eq!(read(&emulator, &earliest).await.unwrap().len(), 3);
 }
+
+#[tokio::test]
+async fn a_withheld_attach_is_answered_as_things_stand_when_the_fault_ends() {
+    let mut fault = Fault::new(Effect::Withhold).on(Operation::Attach);
+    fault.group = Some("$Default".into());
+    let emulator = with(fault).await;
+    let (admin, not_yet_there) = (emulator.admin(), Ask::from("sequence-number > '1'"));
+    let send_and_release = async {
+        until(async || admin.faults().await.unwrap()[0].hits > 0).await;
+        send(&emulator, 3).await.unwrap();
+        admin.clear_faults().await.unwrap();
+    };
+    let (read, ()) = tokio::join!(positions(&emulator, &not_yet_there), send_and_release);
+    assert_eq!(read, Ok(run(-1, 2..=2)));
+}

@@ -82,7 +82,7 @@ async fn reconnecting_by_sequence_number_skips_and_the_report_says_why() {
     assert!(skip.advice.contains("stop it before a forced failover"), "{report}");
     assert!(report.assumptions.contains(&"bare-sequence=latest".into()), "{report}");
     assert!(
-        report.lag.iter().any(|sample| sample.lag < 0 && sample.backlog >= 4 && sample.misleading),
+        report.lag.iter().any(|sample| sample.lag <= 0 && sample.backlog >= 4 && sample.misleading),
         "{report}"
     );
     assert!(report.to_html().contains(" skipped</text>") && report.to_junit().contains("<failure "));

@@ -37,6 +37,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Azure is reported to give up on these after about this long.
 const LINKLESS_TIMEOUT: Duration = Duration::from_secs(300);
 const IDLE_SENDER_TIMEOUT: Duration = Duration::from_secs(1800);
+const WITHHELD_POLL: Duration = Duration::from_millis(20);
 const HOUSEKEEPING: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,6 +71,8 @@ pub struct Connection {
     held_bytes: usize,
     heartbeat: Option<Duration>,
     resume_at: Option<Instant>,
+    /// When to offer the input again, while a fault keeps the attach at its start waiting.
+    pub withheld_attach: Option<Instant>,
     last_heard: Instant,
     last_spoke: Instant,
     last_linked: Instant,
@@ -93,6 +96,7 @@ impl Connection {
             held_bytes: 0,
             heartbeat: None,
             resume_at: None,
+            withheld_attach: None,
             last_heard: now,
             last_spoke: now,
             last_linked: now,
@@ -110,7 +114,7 @@ impl Connection {
 
     /// Takes the whole frames at the start of `input`, and returns how many bytes they were.
     pub fn receive(&mut self, input: &[u8], now: Instant) -> usize {
-        self.last_heard = now;
+        (self.last_heard, self.withheld_attach) = (now, None);
         let mut used = 0;
         while !self.is_closed() && self.client.line().hangup().is_none() {
             match self.step(&input[used..], now) {
@@ -143,6 +147,10 @@ impl Connection {
             (Stage::Running, FLOW) => self.on_flow(channel, fields)?,
             // Everything that we send is settled already.
             (Stage::Running, DISPOSITION) => {}
+            (Stage::Running, ATTACH) if Attach::read(fields)?.is_withheld(&mut self.client) => {
+                self.withheld_attach = Some(now + WITHHELD_POLL);
+                return Ok(0);
+            }
             (Stage::Running, ATTACH) => self.on_attach(channel, fields, now)?,
             (Stage::Running, DETACH) => self.on_detach(channel, fields)?,
             (Stage::Running, BEGIN) => self.on_begin(channel, fields)?,
@@ -267,7 +275,10 @@ impl Connection {
     /// When [`Self::tick`] is next due.
     pub fn deadline(&self) -> Instant {
         let heartbeat = self.heartbeat.map(|every| self.last_spoke + every);
-        [heartbeat, self.resume_at].into_iter().flatten().fold(self.next_housekeeping, Instant::min)
+        [heartbeat, self.resume_at, self.withheld_attach]
+            .into_iter()
+            .flatten()
+            .fold(self.next_housekeeping, Instant::min)
     }
 
     pub fn note_written(&mut self, now: Instant) {

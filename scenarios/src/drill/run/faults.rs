@@ -103,9 +103,10 @@ impl Run<'_> {
         fault
     }
 
-    /// Silence costs a client one retry, where refusals would use them all up and change what it does next.
+    /// The attach is answered late, since any error changes what a client does next: JavaScript's, for one, then
+    /// starts again from its checkpoint, and so hides that it reconnects by number.
     pub(super) fn hold(&self) -> Fault {
-        let mut fault = self.aimed(Fault::new(Effect::Silence).on(Operation::Attach));
+        let mut fault = self.aimed(Fault::new(Effect::Withhold).on(Operation::Attach));
         (fault.name, fault.hub) = (Some(HOLD.into()), Some(self.stage.hub.name.clone()));
         fault
     }
