@@ -1,6 +1,6 @@
 //! The steps that change what the hub's name leads to.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hubsim_emulator::Promotion;
 
@@ -8,11 +8,17 @@ use super::{Halt, Run};
 use crate::drill::{Condition, Trap};
 use crate::history::{Fact, Span};
 
+/// A consumer that has got no further for this long is taken to be waiting for events.
+const AT_REST: Duration = Duration::from_millis(400);
+
 impl Run<'_> {
     pub(super) async fn fail_over(&mut self, to: &str, forced: bool) -> Result<(), Halt> {
         // What a cut takes can no longer be looked up, so the load stands still for that moment.
         if forced {
             self.freeze(true).await?;
+            if self.faults.is_holding && self.consumers.running() > 0 {
+                self.let_consumers_rest().await?;
+            }
         }
         let checkpoints =
             Vec::from_iter(self.partitions().map(|partition| self.history().checkpoint_at(partition)));
@@ -51,6 +57,21 @@ impl Run<'_> {
             self.thaw().await?;
         }
         Ok(())
+    }
+
+    /// A hold is there to see where a reader reconnects. JavaScript's, if it is busy when its connection closes, can
+    /// trip over that connection and start again from its checkpoint, which hides that it reconnects by number.
+    async fn let_consumers_rest(&mut self) -> Result<(), Halt> {
+        let (began, mut before) = (Instant::now(), None);
+        loop {
+            let reached =
+                Vec::from_iter(self.partitions().map(|index| self.history().furthest_handled(index)));
+            if before.as_ref() == Some(&reached) || began.elapsed() > self.patience {
+                return Ok(());
+            }
+            before = Some(reached);
+            self.meanwhile(Duration::MAX, tokio::time::sleep(AT_REST)).await?;
+        }
     }
 
     fn judge_cut(&mut self, is_running: bool, cut: &[Span], holds_checkpoint: bool) {
