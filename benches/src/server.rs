@@ -29,14 +29,18 @@ pub struct Server {
 impl Server {
     /// Serves on free ports with these flags, and returns once it is ready.
     pub fn start(flags: &[&str]) -> Result<Self> {
-        let mut command = Command::new(binary()?);
-        command.args(["--json", "--ports", "auto", "--log", "error"]).args(flags);
+        Self::by(Command::new(binary()?).args(flags))
+    }
+
+    /// As [`Self::start`], for a command that ends in the binary and its flags.
+    pub fn by(command: &mut Command) -> Result<Self> {
+        command.args(["--json", "--ports", "auto", "--log", "error"]);
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let mut line = String::new();
         BufReader::new(process.stdout.take().ok_or("no output")?).read_line(&mut line)?;
         match serde_json::from_str(&line) {
             Ok(endpoints) => Ok(Self { process, endpoints }),
-            Err(_) => Err(format!("hubsim {} did not start: {}", flags.join(" "), process.wait()?).into()),
+            Err(_) => Err(format!("{command:?} did not start: {}", process.wait()?).into()),
         }
     }
 

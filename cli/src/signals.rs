@@ -20,3 +20,17 @@ pub fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
         interrupt.recv().await;
     })
 }
+
+/// For a command with nothing to tidy. It works even while the command waits for a reader of its output.
+pub fn exit_when_asked() -> std::io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let asked = {
+        let _entered = runtime.enter();
+        stop_requested()?
+    };
+    std::thread::spawn(move || {
+        runtime.block_on(asked);
+        std::process::exit(0)
+    });
+    Ok(())
+}

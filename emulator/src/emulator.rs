@@ -35,7 +35,9 @@ pub enum StartError {
 impl StartError {
     fn from_refusal(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::Internal(_) | Refusal::DiskFull(_) => Self::Unavailable(refusal.to_string()),
+            Refusal::Internal(_) | Refusal::Damaged(_) | Refusal::DiskFull(_) => {
+                Self::Unavailable(refusal.to_string())
+            }
             _ => Self::Invalid(refusal.to_string()),
         }
     }
@@ -130,7 +132,7 @@ impl Builder {
             match runtime.worker_threads(self.threads).thread_name("hubsim-worker").enable_all().build() {
                 Ok(runtime) => {
                     let _ = report.send(self.open(&server, &runtime));
-                    runtime.block_on(run(&server));
+                    run(&server, &runtime);
                     drop(runtime);
                     server.fronts.get().inspect(|fronts| fronts.broker.close());
                 }
@@ -167,27 +169,30 @@ impl Builder {
         }
         let broker = Broker::open(self.settings.clone(), &self.setups(), &mut warnings)
             .map_err(StartError::from_refusal)?;
-        let data = broker.data_path().into();
-        let tls = own_tls.map_or_else(|| Tls::generated(&self.tls, broker.data_path()), Ok);
+        let (data, temporary) = (broker.data_path().into(), self.settings.store.directory.is_none());
+        let tls = own_tls.map_or_else(|| Tls::generated(&self.tls, broker.data_path(), !temporary), Ok);
         let tls = tls.inspect_err(|_| broker.close()).map_err(StartError::Unavailable)?;
         endpoints.ca_file = tls.ca_file().map(Into::into);
-        let admin = http::router(broker.clone(), endpoints.clone(), self.allowed_hosts.clone());
+        let http = http::Routers::new(broker.clone(), endpoints.clone(), self.allowed_hosts.clone());
         let _ = server.fronts.set(Fronts {
             broker,
-            admin,
+            http,
             tls,
             allowed_hosts: self.allowed_hosts.clone(),
             kafka_advertised,
         });
-        Ok(Started { endpoints, data, temporary: self.settings.store.directory.is_none(), warnings })
+        Ok(Started { endpoints, data, temporary, warnings })
     }
 }
 
 /// Does the upkeep until told to stop. It runs on the emulator's first thread, which serves no connection.
-async fn run(server: &Server) {
-    while server.stop.run_until_cancelled(tokio::time::sleep(UPKEEP)).await.is_some() {
+fn run(server: &Server, runtime: &tokio::runtime::Runtime) {
+    while runtime
+        .block_on(server.stop.run_until_cancelled(async { tokio::time::sleep(UPKEEP).await }))
+        .is_some()
+    {
         server.fronts.get().inspect(|fronts| fronts.broker.tick());
     }
     server.tasks.close();
-    let _ = tokio::time::timeout(FAREWELL, server.tasks.wait()).await;
+    let _ = runtime.block_on(async { tokio::time::timeout(FAREWELL, server.tasks.wait()).await });
 }

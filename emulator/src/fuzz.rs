@@ -53,14 +53,14 @@ pub(crate) static OPEN: LazyLock<Arc<Broker>> = LazyLock::new(|| broker(Settings
 
 pub(crate) static STRICT: LazyLock<Arc<Broker>> = LazyLock::new(|| {
     let broker = broker(Builder::new().auth(Auth::Strict).settings);
-    broker.namespace(None).unwrap().create_hub(&NewHub::new("ab", 1)).unwrap();
+    broker.namespace(None).unwrap().entities.create_hub(&NewHub::new("ab", 1)).unwrap();
     broker
 });
 
 /// Runs `work` in a new namespace with the hub `ab`, so that no input depends on the one before.
 pub(crate) fn in_new_namespace<T>(name: &str, work: impl FnOnce(&dyn Fn() -> Client) -> T) -> T {
     let _entered = RUNTIME.enter();
-    OPEN.create_namespace(name).unwrap().create_hub(&NewHub::new("ab", 2)).unwrap();
+    OPEN.create_namespace(name, None).unwrap().entities.create_hub(&NewHub::new("ab", 2)).unwrap();
     let outcome = work(&|| client_of(name));
     OPEN.delete_namespace(name).unwrap();
     outcome
@@ -92,7 +92,7 @@ pub const FILTERS: Parser = (filter, || {
 });
 
 static FAILED_OVER: LazyLock<&str> = LazyLock::new(|| {
-    let namespace = OPEN.create_namespace("failed-over").unwrap();
+    let namespace = OPEN.create_namespace("failed-over", None).unwrap();
     let send = || {
         let request = SenderRequest { hub: "ab", route: Route::Any, identifier: None, producer: None };
         let mut sender = client_of(namespace.name()).open_sender(&request).unwrap();
@@ -100,7 +100,7 @@ static FAILED_OVER: LazyLock<&str> = LazyLock::new(|| {
     };
     let regions = vec!["east".into(), "west".into()];
     namespace.enable_geo(&GeoSetup { regions, ..GeoSetup::default() }).unwrap();
-    namespace.create_hub(&NewHub::new("ab", 1)).unwrap();
+    namespace.entities.create_hub(&NewHub::new("ab", 1)).unwrap();
     send();
     namespace.change_replication(&ReplicationChange { paused: Some(true), ..Default::default() }).unwrap();
     send();

@@ -40,9 +40,7 @@ impl Partition {
     pub fn temporary() -> Self {
         let store = Store::open(&Options::default()).expect("a temporary store opens");
         let (key, mut change) = (PartitionKey { hub: Incarnation(1), index: 0 }, Change::default());
-        Log::plan_new(key, Segment(0), &mut change);
-        store.catalogue.commit(change).expect("the catalogue can be written");
-        Self { log: Log::open(&store, key).expect("a new log opens"), records: Records::default() }
+        Self { log: Log::plan_new(&store, key, Segment(0), &mut change), records: Records::default() }
     }
 
     /// Stores a transfer as one record.

@@ -20,6 +20,7 @@ mod blob;
 mod broker;
 mod codec;
 mod config;
+mod data;
 mod emulator;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
@@ -38,14 +39,16 @@ mod timeline;
 
 pub use admin::{Admin, AdminError};
 pub use api::{
-    AccountChange, AccountStatus, AliasInfo, Attachment, Backlog, Effect, Endpoints, EventRange, Failover,
-    Fault, FaultError, FaultStatus, GeoSetup, GeoState, GeoStatus, Health, HubChange, HubInfo, JournalEntry,
-    JournalEvent, JournalPage, Limits, NamespaceInfo, NewAccount, NewHub, NewRegion, Operation, OwnerChange,
-    PartitionInfo, PartitionSegments, Policy, Problem, Promotion, ReaderInfo, Refused, RegionStatus,
-    RemoteChunkInfo, RemoteRequests, RemoteShare, RemovalCause, ReplicationChange, ReplicationMode, Role,
-    SegmentInfo, Sku, StoredCheckpoint, Subject, TierLimits, TierStatus,
+    AccountChange, AccountStatus, AliasInfo, Attachment, Backlog, DamagedBlob, DataReport, Effect, Endpoints,
+    EventRange, Failover, Fault, FaultError, FaultStatus, GeoSetup, GeoState, GeoStatus, Health, HubChange,
+    HubInfo, JournalEntry, JournalEvent, JournalPage, KeyInfo, Limits, LostEvents, NamespaceInfo, NewAccount,
+    NewHub, NewRegion, Operation, OwnerChange, PartitionDamage, PartitionInfo, PartitionSegments, Policy,
+    Problem, Promotion, ReaderInfo, Refused, RegionStatus, RemoteChunkInfo, RemoteRequests, RemoteShare,
+    RemovalCause, ReplicationChange, ReplicationMode, Role, SegmentInfo, Sku, StoredCheckpoint, Subject,
+    TierLimits, TierStatus,
 };
 pub use config::{Builder, ConfigError, Listener, Port};
+pub use data::{DataError, check_data, claim_data, repair_data};
 pub use emulator::{Emulator, StartError};
 pub use model::hash::PartitionHash;
 pub use model::keys::{Auth, Key, Right};
@@ -54,5 +57,7 @@ pub use model::keys::{Auth, Key, Right};
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::api::{EventIdentity, parse_size};
+    pub use crate::model::names::nearest;
+    pub use crate::store::Scratch;
     pub use crate::timeline::{Severity, Timeline};
 }

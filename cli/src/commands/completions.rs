@@ -15,6 +15,6 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     // Not straight to standard output, where the generator would panic on a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Cli::command(), "hubsim", &mut script);
+    clap_complete::generate(args.shell, &mut crate::arguments::Cli::command(), "hubsim", &mut script);
     print(String::from_utf8_lossy(&script))
 }

@@ -3,12 +3,14 @@
 mod backlog;
 mod checkpoints;
 mod completions;
+mod data;
 mod drill;
 mod fault;
 mod geo;
 mod group;
 mod hub;
 mod journal;
+mod key;
 mod limits;
 mod namespace;
 mod profile;
@@ -34,7 +36,7 @@ pub struct Common {
     /// Where the emulator is: its HTTP port or its AMQP port [default: http://127.0.0.1:5300]
     #[arg(long, global = true, env = "HUBSIM_ADMIN", value_name = "URL")]
     admin: Option<String>,
-    /// A key with the manage right, for an emulator with --auth strict [default: the first in HUBSIM_KEY]
+    /// A key with the manage right, for an emulator that has keys [default: the first in HUBSIM_KEY]
     #[arg(long, global = true, env = "HUBSIM_ADMIN_KEY", hide_env_values = true, value_name = "NAME=KEY")]
     admin_key: Option<String>,
     /// The namespace or alias to act on, instead of the default one
@@ -104,11 +106,17 @@ pub enum Command {
     /// Hold a namespace to one of Azure's tiers, or to throughput units
     #[command(subcommand)]
     Limits(limits::Command),
+    /// List, add and remove keys
+    #[command(subcommand)]
+    Key(key::Command),
     /// Make a SAS token or a JWT
     Token(token::Args),
     /// List, add and drain the storage accounts that old events move to
     #[command(subcommand)]
     Tier(tier::Command),
+    /// Check and repair a data directory that is not in use
+    #[command(subcommand)]
+    Data(data::Command),
     /// Measure whether consumers keep up, and what holds them back
     #[command(subcommand)]
     Profile(profile::Command),
@@ -156,6 +164,8 @@ impl Command {
             Self::Backlog(args) => backlog::run(args, common).await,
             Self::Fault(command) => fault::run(command, common).await,
             Self::Limits(command) => limits::run(command, common).await,
+            Self::Key(command) => key::run(command, common).await,
+            Self::Data(command) => data::run(command, common),
             Self::Token(args) => token::run(args, common),
             Self::Tier(command) => tier::run(command, common).await,
             Self::Profile(command) => profile::run(command, common).await,

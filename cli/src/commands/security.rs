@@ -12,7 +12,7 @@ const AZURITE_KEY_START: &str = "Eby8vdM02xNOcqFl";
 #[derive(clap::Args)]
 #[group(id = "security")]
 pub struct Args {
-    /// open takes any credential; strict checks keys, tokens and rights [default: open]
+    /// open takes any credential; strict checks keys, tokens and rights [default: strict with --key, else open]
     #[arg(long, env = "HUBSIM_AUTH", value_name = "open|strict")]
     auth: Option<Auth>,
     /// A key, with the rights send, listen or manage; repeat it, or separate keys with ';'

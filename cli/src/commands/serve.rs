@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use hubsim_emulator::{Builder, Emulator, Limits, Listener, NewHub, PartitionHash, Port};
@@ -158,13 +159,13 @@ pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
     tokio::pin!(stopped);
     // A thousand connections need more descriptors than many systems grant by default.
     let _ = rlimit::increase_nofile_limit(65_536);
+    crate::arguments::refuse_misspelt_variables()?;
     let config = args.config_file();
     let builder = args.builder(config.as_deref())?;
     let emulator = tokio::select! {
         started = builder.start() => started?,
         () = &mut stopped => return Ok(()),
     };
-    emulator.warnings().iter().for_each(|warning| note(format!("warning: {warning}")));
 
     let ready =
         format!("{READY} ; Use connection string : \"{}\"", without_secrets(emulator.connection_string()));
@@ -174,14 +175,21 @@ pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
             Failure::usage(format!("{}: the ready file cannot be written: {error}", path.display()))
         })?;
     }
-    // A server goes on serving when nobody reads its output.
-    if common.json {
-        let _ = print(serde_json::json!(emulator.endpoints()));
-        note(ready);
-    } else {
-        let _ = print(format!("{summary}\n{ready}"));
-    }
+    let (json, warnings) =
+        (common.json.then(|| serde_json::json!(emulator.endpoints())), emulator.warnings().to_vec());
+    // A server goes on serving, and can be stopped, when nobody reads its output.
+    let printing = tokio::task::spawn_blocking(move || {
+        warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+        match json {
+            Some(json) => {
+                let _ = print(json);
+                note(ready);
+            }
+            None => drop(print(format!("{summary}\n{ready}"))),
+        }
+    });
     stopped.await;
+    let _ = tokio::time::timeout(Duration::from_millis(200), printing).await;
     let _ = args.ready_file.map(std::fs::remove_file);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hubsim_client::{ClientOptions, Error, ErrorKind, RetryOptions};
+use hubsim_client::{ClientOptions, ConnectionString, Error, ErrorKind, RetryOptions};
 
 use super::Common;
 use crate::failure::Failure;
@@ -11,12 +11,20 @@ use crate::failure::Failure;
 pub struct Target {
     /// The hub's name
     pub hub: String,
-    /// Use this namespace, on Azure or anywhere else, instead of the emulator
+    /// Use this namespace, on Azure or anywhere else, instead of the emulator; --admin and --namespace beat its variable
     #[arg(long, env = "HUBSIM_CONNECTION_STRING", hide_env_values = true, value_name = "TEXT")]
     connection_string: Option<String>,
 }
 
 impl Target {
+    /// A variable may have chosen the place without the user knowing.
+    pub fn announce_sending(&self) {
+        if let Some(Ok(place)) = self.connection_string.as_ref().map(|text| text.parse::<ConnectionString>())
+        {
+            crate::output::note(format!("Sending to '{}' at {}:{}.", self.hub, place.host(), place.port()));
+        }
+    }
+
     pub async fn options(&self, common: &Common) -> Result<ClientOptions, Failure> {
         let text = match &self.connection_string {
             Some(text) => text.clone(),

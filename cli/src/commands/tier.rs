@@ -24,6 +24,9 @@ pub struct ServeArgs {
         value_delimiter = '|'
     )]
     tier: Vec<String>,
+    /// Let callers without a key add accounts under this dir:PATH or URL; repeat it, or separate places with '|'
+    #[arg(long, env = "HUBSIM_TIER_ALLOW", value_name = "PLACE", value_delimiter = '|')]
+    tier_allow: Vec<String>,
     /// What the local files of all partitions may take [default: 1GiB]
     #[arg(long, env = "HUBSIM_TIER_LOCAL_SIZE", value_name = "SIZE", value_parser = parse_size)]
     tier_local_size: Option<u64>,
@@ -52,6 +55,11 @@ impl ServeArgs {
             })?;
             builder = builder.storage_account(name.trim(), location);
         }
+        builder = self
+            .tier_allow
+            .iter()
+            .filter(|place| !place.trim().is_empty())
+            .fold(builder, Builder::allow_storage_at);
         let limits = Limits {
             local_size: self.tier_local_size,
             local_retention: self.tier_local_retention,

@@ -54,6 +54,7 @@ const JSON_COMMANDS: &str = "\
     limits set --sku premium --units 1
     limits show
     limits clear
+    key list
     token
     tier add three scratch
     tier list
@@ -68,15 +69,27 @@ const JSON_COMMANDS: &str = "\
     checkpoints migrate --container checkpoints --ownership-expiry 500years
     checkpoints reset --container checkpoints --ownership-expiry 500years --hub orders --group billing --to earliest
     checkpoints restore backup.json --container checkpoints --ownership-expiry 500years
+    data check damaged
+    data repair damaged
+    data claim damaged
     profile list
     profile compare profile-report.json profile-report.json
     drill list
     drill explore --time 1ms
     drill run forced-failover --generation js-6";
 
-/// The first two are in the snapshot as the ready file and the report. The others print no JSON of a fixed shape.
-const OTHER_COMMANDS: [&str; 6] =
-    ["serve", "profile run", "profile show", "drill show", "drill schema", "completions"];
+/// The first two are in the snapshot as the ready file and the report, and the next two print what `key list` does.
+/// The others print no JSON of a fixed shape.
+const OTHER_COMMANDS: [&str; 8] = [
+    "serve",
+    "profile run",
+    "key add",
+    "key remove",
+    "profile show",
+    "drill show",
+    "drill schema",
+    "completions",
+];
 
 /// The help of `command` and of every command under it, each with whether it has none under it.
 fn help_pages(command: &str) -> Vec<(String, String, bool)> {
@@ -144,6 +157,12 @@ fn shape(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
 fn the_shapes_of_json_outputs() {
     let release = Release::first();
     let serving = release.serve();
+    let another = Release::first();
+    std::fs::rename(another.path("data"), release.path("damaged")).unwrap();
+    let chunks =
+        std::fs::read_dir(release.path("damaged/chunks/2/0")).unwrap().map(|entry| entry.unwrap().path());
+    let newest = chunks.filter(|path| path.extension().unwrap() == "chunk").max().unwrap();
+    std::fs::write(&newest, vec![0; std::fs::read(&newest).unwrap().len()]).unwrap();
     let report = ProfileReport::read(&release.path("profile-report.json")).unwrap();
     let mut outputs = vec![("the ready file", serving.ready.clone()), ("a profile's report", json!(report))];
     for line in JSON_COMMANDS.lines().map(str::trim) {

@@ -93,14 +93,15 @@ impl Serving {
         std::fs::read_to_string(self.scratch.path().join("log")).unwrap()
     }
 
-    /// Sends SIGTERM, and returns the exit status.
     pub fn terminate(&mut self) -> Option<i32> {
-        Command::new("sh")
-            .args(["-c", "kill -TERM \"$0\"", &self.process.id().to_string()])
-            .status()
-            .unwrap();
-        self.process.wait().unwrap().code()
+        terminate(&mut self.process)
     }
+}
+
+/// Sends SIGTERM, and returns the exit status.
+pub fn terminate(process: &mut Child) -> Option<i32> {
+    Command::new("sh").args(["-c", "kill -TERM \"$0\"", &process.id().to_string()]).status().unwrap();
+    process.wait().unwrap().code()
 }
 
 impl Drop for Serving {

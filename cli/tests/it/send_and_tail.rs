@@ -145,8 +145,9 @@ async fn mistakes_name_their_cause_and_say_what_was_sent() {
 }
 
 #[tokio::test]
-async fn json_that_is_taken_for_lines_draws_a_warning() {
+async fn json_that_would_be_taken_for_lines_is_refused() {
     let (emulator, input) = (start(1).await, b"// exported\n[\n  1\n]\n");
-    assert!(run(&emulator, "send eh1", input).await.err.contains("line 2 starts JSON"));
+    let ran = run(&emulator, "send eh1", input).await;
+    assert!(ran.status == 2 && ran.err.contains("line 2 starts JSON"), "{}", ran.err);
     assert_eq!(run(&emulator, "send eh1 --format lines", input).await.err, "");
 }

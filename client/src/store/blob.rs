@@ -63,6 +63,11 @@ impl BlobStore {
         Self::assemble(Account::with_token_provider(account_url, Service::Blob, provider)?, container)
     }
 
+    /// The scheme, host and port of the account, which hold no secret.
+    pub fn origin(&self) -> &str {
+        &self.account.origin
+    }
+
     fn assemble(account: Account, container: &str) -> Result<Self> {
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         if !(3..=63).contains(&container.len()) || !container.chars().all(allowed) {

@@ -48,7 +48,7 @@ enum Auth {
 #[derive(Clone)]
 pub(super) struct Account {
     service: Service,
-    origin: String,
+    pub origin: String,
     /// Empty on Azure, and `/<account>` on an emulator.
     base_path: String,
     auth: Auth,

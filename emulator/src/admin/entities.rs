@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Admin, AdminError};
 use crate::api::{
-    ClockAdvance, EventIdentity, HubChange, HubInfo, JournalPage, Named, NamespaceInfo, NewHub,
+    ClockAdvance, EventIdentity, HubChange, HubInfo, JournalPage, Named, NamespaceInfo, NewHub, NewNamespace,
 };
 
 #[derive(Deserialize)]
@@ -47,7 +47,21 @@ impl Admin {
 
     /// Makes a namespace with no hubs. [`Self::in_namespace`] controls it.
     pub async fn create_namespace(&self, name: &str) -> Result<NamespaceInfo, AdminError> {
-        self.call(Method::POST, &["namespaces"]).json(&Named { name: name.into() }).send().await
+        self.call(Method::POST, &["namespaces"])
+            .json(&NewNamespace { name: name.into(), idle_limit: None })
+            .send()
+            .await
+    }
+
+    /// As [`Self::create_namespace`], for a maker that may die without deleting it. The emulator does that, once no
+    /// admin request has named the namespace for `idle_limit`.
+    pub async fn create_temporary_namespace(
+        &self,
+        name: &str,
+        idle_limit: Duration,
+    ) -> Result<NamespaceInfo, AdminError> {
+        let namespace = NewNamespace { name: name.into(), idle_limit: Some(idle_limit) };
+        self.call(Method::POST, &["namespaces"]).json(&namespace).send().await
     }
 
     /// Deletes a namespace and all that is in it.

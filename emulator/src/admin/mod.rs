@@ -4,6 +4,7 @@
 mod entities;
 mod faults;
 mod geo;
+mod keys;
 mod limits;
 mod tiering;
 

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
 use super::error::AmqpError;
-use crate::broker::{Client, Hangup, Line};
+use crate::broker::{Client, ConnectionSignal, Hangup};
 
 /// Deliveries are gathered into writes of this size. It is small enough to stay in the processor's cache.
 const WRITE_BYTES: usize = 192 << 10;
@@ -33,28 +33,28 @@ pub async fn serve(
 ) -> io::Result<()> {
     let (mut reader, mut writer) = tokio::io::split(stream);
     let mut connection = Connection::new(client, Instant::now());
-    let line = connection.line();
+    let signal = connection.signal();
     let (mut input, mut read_bytes) = (BytesMut::new(), *READ_BYTES.start());
     let (mut written, mut unflushed, mut stalled_until) = (0, false, None);
     let (timer, stopped) = (sleep_until(connection.deadline().into()), stop.cancelled());
     tokio::pin!(timer, stopped);
 
     while !connection.is_closed() {
-        match line.hangup() {
+        match signal.hangup() {
             None => {}
             Some(Hangup::Close(why)) => connection.close(Some(&(&why).into())),
             Some(Hangup::Vanish) => connection.abandon(),
             Some(Hangup::Reset) => return Err(io::ErrorKind::ConnectionReset.into()),
             Some(Hangup::Silence) => {
                 connection.abandon();
-                return keep_silent(&mut reader, &line, stop).await;
+                return keep_silent(&mut reader, &signal, stop).await;
             }
         }
         if connection.is_closed() {
             break;
         }
         connection.pump(WRITE_BYTES);
-        stalled_until = line.take_stall().or(stalled_until);
+        stalled_until = signal.take_stall().or(stalled_until);
         let deadline = stalled_until.into_iter().fold(connection.deadline(), Instant::min).into();
         if deadline < timer.deadline() || timer.is_elapsed() {
             timer.as_mut().reset(deadline);
@@ -80,10 +80,11 @@ pub async fn serve(
                     received if received >= read_bytes => read_bytes = (read_bytes * 4).min(*READ_BYTES.end()),
                     _ => {}
                 }
+                let _turn = connection.turn().await;
                 input.advance(connection.receive(&input, Instant::now()));
             }
             Some(answer) = connection.withheld.next(), if !connection.withheld.is_empty() => connection.answer(answer),
-            () = line.woken() => {}
+            () = signal.woken() => {}
             () = &mut timer => {
                 let now = Instant::now();
                 stalled_until = stalled_until.filter(|until| *until > now);
@@ -91,6 +92,7 @@ pub async fn serve(
                     (connection.out, input, read_bytes) = (Vec::new(), BytesMut::new(), *READ_BYTES.start());
                 }
                 if connection.withheld_attach.is_some() {
+                    let _turn = connection.turn().await;
                     input.advance(connection.receive(&input, now));
                 }
                 connection.tick(now);
@@ -124,12 +126,12 @@ async fn write_or_flush(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) ->
 /// Swallows input until the client gives up, or the silence is ended.
 async fn keep_silent(
     reader: &mut (impl AsyncRead + Unpin),
-    line: &Line,
+    signal: &ConnectionSignal,
     stop: &CancellationToken,
 ) -> io::Result<()> {
     let ended = async {
-        while line.hangup() == Some(Hangup::Silence) {
-            line.woken().await;
+        while signal.hangup() == Some(Hangup::Silence) {
+            signal.woken().await;
         }
     };
     let mut sink = tokio::io::sink();

@@ -76,6 +76,7 @@ pub fn status_and_condition(refusal: &Refusal) -> (i32, &'static str) {
         Refusal::Disconnected(_) => (503, "amqp:connection:forced"),
         Refusal::Disabled(_) => (403, "com.microsoft:entity-disabled"),
         Refusal::TimedOut(_) => (408, "com.microsoft:timeout"),
+        Refusal::Damaged(_) => (500, "amqp:not-allowed"),
         Refusal::Internal(_) => (500, "amqp:internal-error"),
     }
 }

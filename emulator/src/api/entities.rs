@@ -32,6 +32,17 @@ pub(crate) struct Named {
     pub name: String,
 }
 
+/// A namespace to make.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NewNamespace {
+    pub name: String,
+    /// Delete it, with its aliases, once no admin request has named it for this long, as in `2m`.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub idle_limit: Option<Duration>,
+}
+
 /// A namespace, and how to reach it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]

@@ -1,16 +1,19 @@
 //! What the admin API takes and returns. The same types serve Rust callers, JSON and the OpenAPI description.
 
 mod checkpoints;
+mod data;
 mod endpoints;
 mod entities;
 mod faults;
 mod geo;
 mod inspect;
 mod journal;
+mod keys;
 mod limits;
 mod tiering;
 
 pub use checkpoints::*;
+pub use data::*;
 pub use endpoints::*;
 pub use entities::*;
 pub use faults::*;
@@ -18,5 +21,6 @@ pub use geo::*;
 pub use inspect::EventIdentity;
 pub(crate) use inspect::*;
 pub use journal::*;
+pub use keys::*;
 pub use limits::*;
 pub use tiering::*;

@@ -1,6 +1,7 @@
 //! The Blob front: the part of Azure Blob Storage's REST API that checkpoint stores and their hosts use.
 
 mod auth;
+mod body;
 mod error;
 mod operations;
 mod request;
@@ -8,7 +9,6 @@ mod response;
 mod xml;
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -16,7 +16,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, Request, header};
 use axum::response::Response;
 
 use crate::api::DEFAULT_ACCOUNT;
-use crate::broker::{Broker, Hangup, Mishap};
+use crate::broker::{BlobFault, Broker, Hangup};
 use crate::codec::header_case;
 use crate::model::refusal::Refusal;
 use error::BlobError;
@@ -38,7 +38,7 @@ pub fn claims<B>(request: &Request<B>) -> bool {
 
 /// An error means that the connection must end without an answer. An `objection` refuses the request.
 pub async fn serve(
-    broker: Arc<Broker>,
+    broker: &Broker,
     request: Request<Body>,
     objection: Option<String>,
 ) -> io::Result<Response> {
@@ -55,7 +55,7 @@ pub async fn serve(
     let is_head = request.method() == Method::HEAD;
     let answer = match objection {
         Some(why) => Err(BlobError::from(Refusal::NotAllowed(why))),
-        None => answer(&broker, request).await,
+        None => answer(broker, request).await,
     };
     let mut response = match answer {
         Ok(response) => response.ok_or(io::ErrorKind::ConnectionReset)?,
@@ -66,37 +66,30 @@ pub async fn serve(
     Ok(response)
 }
 
-async fn answer(broker: &Arc<Broker>, request: Request<Body>) -> Result<Option<Response>, BlobError> {
-    let (broker, call) = (broker.clone(), Call::read(request, broker).await?);
-    let (account, mishap, call) = blocking(move || {
-        let (account, metadata) = (broker.blob_account(&call.account)?, call.metadata()?);
-        let name = call.blob.as_deref().or(call.query("prefix")).unwrap_or_default();
-        let on_checkpoint = || account.strike_checkpoint(call.written_blob()?, &metadata, false);
-        let mishap = account.strike(name, &metadata).or_else(on_checkpoint);
-        Ok((account, mishap, call))
-    })
-    .await?;
-    if !goes_on_after(mishap).await? {
+async fn answer(broker: &Broker, request: Request<Body>) -> Result<Option<Response>, BlobError> {
+    let (head, body) = request.into_parts();
+    let call = Call::read(head, broker).await?;
+    let access = broker.blob_account(&call.account)?;
+    let (body, metadata) = (body::receive(body, &call, &access.account).await?, call.metadata()?);
+    let on_checkpoint = |is_stored| access.strike_checkpoint(call.written_blob()?, &metadata, is_stored);
+    let name = call.blob.as_deref().or(call.query("prefix")).unwrap_or_default();
+    if !goes_on_after(access.strike(name, &metadata).or_else(|| on_checkpoint(false))).await? {
         return Ok(None);
     }
-    let (response, mishap) = blocking(move || {
-        let (response, metadata) = (operations::perform(&account, &call)?, call.metadata()?);
-        Ok((response, call.written_blob().and_then(|name| account.strike_checkpoint(name, &metadata, true))))
-    })
-    .await?;
-    Ok(goes_on_after(mishap).await?.then_some(response))
+    let response = operations::perform(&access, &call, body).await?;
+    Ok(goes_on_after(on_checkpoint(true)).await?.then_some(response))
 }
 
 /// False if the request is to have no answer.
-async fn goes_on_after(mishap: Option<Mishap>) -> Result<bool, BlobError> {
-    match mishap {
+async fn goes_on_after(fault: Option<BlobFault>) -> Result<bool, BlobError> {
+    match fault {
         None => {}
-        Some(Mishap::Refuse(refusal)) => return Err(refusal.into()),
-        Some(Mishap::Delay(by)) => tokio::time::sleep(by).await,
-        Some(Mishap::Unanswered(line)) => {
+        Some(BlobFault::Refuse(refusal)) => return Err(refusal.into()),
+        Some(BlobFault::Delay(by)) => tokio::time::sleep(by).await,
+        Some(BlobFault::Unanswered(signal)) => {
             let silence = async {
-                while line.hangup() == Some(Hangup::Silence) {
-                    line.woken().await;
+                while signal.hangup() == Some(Hangup::Silence) {
+                    signal.woken().await;
                 }
             };
             let _ = tokio::time::timeout(LONGEST_SILENCE, silence).await;
@@ -104,12 +97,6 @@ async fn goes_on_after(mishap: Option<Mishap>) -> Result<bool, BlobError> {
         }
     }
     Ok(true)
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, BlobError> + Send + 'static,
-) -> Result<T, BlobError> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Refusal::Internal(error.to_string()))?
 }
 
 fn guid() -> String {

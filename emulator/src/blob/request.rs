@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, UNIX_EPOCH};
 
-use axum::body::{Body, HttpBody};
-use axum::http::{HeaderMap, HeaderValue, Method, Request};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, Method};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 use super::error::BlobError;
 use crate::broker::Broker;
@@ -16,14 +14,10 @@ use crate::codec::header_case;
 use crate::model::blob::conditions::Conditions;
 use crate::model::blob::lease::LeaseAction;
 use crate::model::blob::listing::{MAX_PAGE, Selection};
-use crate::model::blob::{
-    BlobRefusal, BlockSource, MAX_BLOB_BYTES, MAX_BLOCK_ID_BYTES, MAX_BLOCKS, Metadata,
-};
-use crate::model::refusal::Refusal;
+use crate::model::blob::{BlockSource, MAX_BLOCK_ID_BYTES, MAX_BLOCKS, Metadata};
 use crate::model::time::Timestamp;
 
 const NOT_ASCII: &str = "?";
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// A blob's standard headers, as a listing spells them.
 pub const PROPERTIES: [&str; 6] = [
     "Content-Type",
@@ -45,7 +39,6 @@ pub struct Call {
     headers: HeaderMap,
     /// Under the names that the client wrote.
     metadata_headers: Vec<(String, HeaderValue)>,
-    pub body: Bytes,
 }
 
 fn decode(text: &str) -> Result<String, BlobError> {
@@ -53,10 +46,6 @@ fn decode(text: &str) -> Result<String, BlobError> {
     decoded
         .map(String::from)
         .map_err(|_| BlobError::bad_request("InvalidUri", "The request URI is not UTF-8."))
-}
-
-pub fn md5_of(bytes: &[u8]) -> String {
-    BASE64_STANDARD.encode(md5::compute(bytes).0)
 }
 
 /// Thirty-two hex digits, as a GUID.
@@ -71,8 +60,7 @@ impl Call {
         self.blob.as_deref().filter(|_| self.method == Method::PUT && writes)
     }
 
-    pub async fn read(request: Request<Body>, broker: &Broker) -> Result<Self, BlobError> {
-        let (head, body) = request.into_parts();
+    pub async fn read(head: Parts, broker: &Broker) -> Result<Self, BlobError> {
         // In Azure's own form of URL, the host name has the account.
         let host = head.headers.get("host").and_then(|host| host.to_str().ok()).unwrap_or_default();
         let hosted =
@@ -94,20 +82,6 @@ impl Call {
         let names = [container.as_deref(), blob.as_deref()];
         broker.admit_to_blobs(&account, || super::auth::credential(&head, &parameters, names))?;
 
-        if body.size_hint().lower() > MAX_BLOB_BYTES {
-            return Err(BlobRefusal::TooLarge.into());
-        }
-        let body =
-            tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BLOB_BYTES as usize).collect()).await;
-        let body =
-            body.map_err(|_| Refusal::TimedOut("The request's body did not arrive in time.".into()))?;
-        let body = body.map_err(|error| match error.downcast_ref::<LengthLimitError>() {
-            Some(_) => BlobRefusal::TooLarge.into(),
-            None => BlobError::bad_request(
-                "InvalidInput",
-                format!("The request's body could not be read: {error}."),
-            ),
-        })?;
         Ok(Self {
             metadata_headers: header_case::as_sent(&head, |name| name.starts_with(METADATA_PREFIX)).await,
             method: head.method,
@@ -116,7 +90,6 @@ impl Call {
             blob,
             parameters,
             headers: head.headers,
-            body: body.to_bytes(),
         })
     }
 
@@ -154,9 +127,8 @@ impl Call {
         given.collect()
     }
 
-    /// The body's MD5, which must be the one that the request gives, if it gives one.
-    pub fn checked_md5(&self) -> Result<String, BlobError> {
-        let md5 = md5_of(&self.body);
+    /// The body's MD5 must be the one that the request gives, if it gives one.
+    pub fn checked_md5(&self, md5: String) -> Result<String, BlobError> {
         if self.header("content-md5").is_some_and(|given| given != md5) {
             let message = "The MD5 value specified in the request did not match with the MD5 value calculated by the server.";
             return Err(BlobError::bad_request("Md5Mismatch", message));
@@ -263,10 +235,10 @@ impl Call {
             .ok_or_else(|| BlobError::bad_parameter("blockid", "1 to 64 bytes in Base64"))
     }
 
-    pub fn block_list(&self) -> Result<Vec<(BlockSource, String)>, BlobError> {
+    pub fn block_list(&self, body: &[u8]) -> Result<Vec<(BlockSource, String)>, BlobError> {
         let invalid =
             || BlobError::bad_request("InvalidXmlDocument", "XML specified is not a valid BlockList.");
-        let text = std::str::from_utf8(&self.body).map_err(|_| invalid())?.trim_start_matches('\u{feff}');
+        let text = std::str::from_utf8(body).map_err(|_| invalid())?.trim_start_matches('\u{feff}');
         // A list is flat, so it is read without a parser that a deeply nested body could send into recursion.
         let mut tags = text.split('<').skip(1).filter(|tag| !tag.starts_with(['?', '/']));
         let last =

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::namespace::Namespace;
-use super::signal::{Hangup, Line};
 use crate::api::{Effect, Fault, FaultError, FaultStatus, JournalEvent, Operation, Subject};
+use crate::broker::journal::Journal;
+use crate::broker::signal::{ConnectionSignal, Hangup};
 use crate::model::names::Kind;
 use crate::model::refusal::Refusal;
 
@@ -19,7 +19,7 @@ const MAX_FAULTS: usize = 1000;
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 
 /// What a fault does to the request that it strikes.
-pub(super) enum Blow {
+pub enum FaultEffect {
     Refuse(Refusal),
     Delay(Duration),
     Detach(Refusal),
@@ -35,7 +35,7 @@ struct Armed {
     added: Instant,
     /// A stream of its own, so that adding one fault shifts no other's draws.
     chance: StdRng,
-    silenced: Vec<Weak<Line>>,
+    silenced: Vec<Weak<ConnectionSignal>>,
 }
 
 impl Armed {
@@ -68,8 +68,8 @@ impl Armed {
     fn end_silence(&mut self) {
         self.silenced
             .drain(..)
-            .filter_map(|line| line.upgrade())
-            .for_each(|line| line.hang_up(Hangup::Reset));
+            .filter_map(|signal| signal.upgrade())
+            .for_each(|signal| signal.hang_up(Hangup::Reset));
     }
 
     fn status(&self) -> FaultStatus {
@@ -82,8 +82,8 @@ impl Armed {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Faults {
+pub struct Faults {
+    journal: Arc<Journal>,
     armed: Mutex<Vec<Armed>>,
     /// Spares every request the lock while there are none.
     count: AtomicUsize,
@@ -91,6 +91,10 @@ pub(super) struct Faults {
 }
 
 impl Faults {
+    pub fn new(journal: Arc<Journal>) -> Self {
+        Self { journal, armed: Mutex::default(), count: AtomicUsize::new(0), ever_added: AtomicU64::new(0) }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.count.load(Ordering::Acquire) == 0
     }
@@ -149,16 +153,17 @@ fn complete(mut fault: Fault) -> Result<Fault, Refusal> {
     mistakes.iter().find(|(made, _)| *made).map_or(Ok(fault), |(_, why)| Err(Refusal::Invalid((*why).into())))
 }
 
-impl Namespace {
-    pub fn add_fault(&self, fault: Fault) -> Result<FaultStatus, Refusal> {
+impl Faults {
+    /// `admit` says whether what it is aimed at exists.
+    pub fn add(
+        &self,
+        fault: Fault,
+        admit: impl FnOnce(&Fault) -> Result<(), Refusal>,
+    ) -> Result<FaultStatus, Refusal> {
         let fault = complete(fault)?;
-        let state = self.state.read();
-        if let Some(hub) = fault.hub.as_deref().filter(|_| !self.shared.settings.auto_create) {
-            let hub = state.hub(hub)?;
-            fault.partition.map(|index| hub.partition(&index.to_string())).transpose()?;
-        }
-        let mut armed = self.faults.armed.lock();
-        let name = fault.name.clone().unwrap_or_else(|| format!("fault-{}", self.faults.version() + 1));
+        admit(&fault)?;
+        let mut armed = self.armed.lock();
+        let name = fault.name.clone().unwrap_or_else(|| format!("fault-{}", self.version() + 1));
         Kind::Fault.check(&name)?;
         if armed.iter().any(|other| other.name == name) {
             return Err(Refusal::Exists { kind: Kind::Fault, name });
@@ -170,90 +175,93 @@ impl Namespace {
         let added = Armed { name, fault, hits: 0, added: Instant::now(), chance, silenced: Vec::new() };
         let status = added.status();
         armed.push(added);
-        self.faults.count.store(armed.len(), Ordering::Release);
-        self.faults.ever_added.fetch_add(1, Ordering::AcqRel);
-        drop(armed);
-        state.partitions().iter().for_each(|partition| partition.lock().wake_readers());
+        self.count.store(armed.len(), Ordering::Release);
+        self.ever_added.fetch_add(1, Ordering::AcqRel);
         Ok(status)
     }
 
-    pub fn faults(&self) -> Vec<FaultStatus> {
-        self.faults.armed.lock().iter().map(Armed::status).collect()
+    pub fn list(&self) -> Vec<FaultStatus> {
+        self.armed.lock().iter().map(Armed::status).collect()
     }
 
     /// Removes the named fault, or all of them, and returns them as they ended.
-    pub fn remove_faults(&self, name: Option<&str>) -> Result<Vec<FaultStatus>, Refusal> {
-        let mut armed = self.faults.armed.lock();
+    pub fn remove(&self, name: Option<&str>) -> Result<Vec<FaultStatus>, Refusal> {
+        let mut armed = self.armed.lock();
         let mut removed: Vec<Armed> =
             armed.extract_if(.., |fault| name.is_none_or(|name| fault.name == name)).collect();
         if let Some(name) = name.filter(|_| removed.is_empty()) {
             return Err(Refusal::unknown(Kind::Fault, name, armed.iter().map(|fault| fault.name.as_str())));
         }
-        self.faults.count.store(armed.len(), Ordering::Release);
+        self.count.store(armed.len(), Ordering::Release);
         removed.iter_mut().for_each(Armed::end_silence);
         Ok(removed.iter().map(Armed::status).collect())
     }
 
     /// Whether a fault keeps this reader's attach, or its events, waiting. It asks again and again, so this is not
     /// journalled.
-    pub(super) fn withholds(&self, operation: Operation, reader: &Subject) -> bool {
+    pub fn withholds(&self, operation: Operation, reader: &Subject) -> bool {
         let strike = |armed: &mut Armed| {
             let is_stored = operation == Operation::Receive;
             (armed.fault.effect == Effect::Withhold && armed.strikes(operation, reader, is_stored))
                 .then(|| armed.hits += 1)
         };
-        !self.faults.is_empty() && self.faults.armed.lock().iter_mut().find_map(strike).is_some()
+        !self.is_empty() && self.armed.lock().iter_mut().find_map(strike).is_some()
     }
 
     /// Lets the oldest fault that matches a request strike it.
-    pub(super) fn strike(&self, operation: Operation, subject: &Subject, line: &Arc<Line>) -> Option<Blow> {
-        self.strike_at(operation, subject, line, false)
-    }
-
-    /// A checkpoint meets faults twice: as it arrives, and again once it `is_stored`.
-    pub(super) fn strike_at(
+    pub fn strike(
         &self,
         operation: Operation,
         subject: &Subject,
-        line: &Arc<Line>,
+        signal: &Arc<ConnectionSignal>,
+    ) -> Option<FaultEffect> {
+        self.strike_at(operation, subject, signal, false)
+    }
+
+    /// A checkpoint meets faults twice: as it arrives, and again once it `is_stored`.
+    pub fn strike_at(
+        &self,
+        operation: Operation,
+        subject: &Subject,
+        signal: &Arc<ConnectionSignal>,
         is_stored: bool,
-    ) -> Option<Blow> {
-        if self.faults.is_empty() {
+    ) -> Option<FaultEffect> {
+        if self.is_empty() {
             return None;
         }
-        let mut all = self.faults.armed.lock();
+        let mut all = self.armed.lock();
         let armed =
             all.iter_mut().find_map(|armed| armed.strikes(operation, subject, is_stored).then_some(armed))?;
         armed.hits += 1;
-        self.record(JournalEvent::Fault {
+        self.journal.record(JournalEvent::Fault {
             name: armed.name.clone(),
             operation,
             subject: Box::new(subject.clone()),
         });
         let why = format!("The fault '{}' struck.", armed.name);
         Some(match armed.fault.effect {
-            Effect::Busy | Effect::Outage => Blow::Refuse(Refusal::busy(why)),
-            Effect::Delay => Blow::Delay(armed.fault.delay.unwrap_or_default()),
-            Effect::Detach => Blow::Detach(Refusal::Detached(why)),
-            Effect::LoseAck => Blow::LoseAck,
+            Effect::Busy | Effect::Outage => FaultEffect::Refuse(Refusal::busy(why)),
+            Effect::Delay => FaultEffect::Delay(armed.fault.delay.unwrap_or_default()),
+            Effect::Detach => FaultEffect::Detach(Refusal::Detached(why)),
+            Effect::LoseAck => FaultEffect::LoseAck,
             Effect::Drop => {
-                line.hang_up(Hangup::Reset);
-                Blow::HungUp
+                signal.hang_up(Hangup::Reset);
+                FaultEffect::HungUp
             }
             Effect::Silence | Effect::Withhold => {
-                armed.silenced.retain(|line| line.strong_count() > 0);
-                armed.silenced.push(Arc::downgrade(line));
-                line.hang_up(Hangup::Silence);
-                Blow::HungUp
+                armed.silenced.retain(|signal| signal.strong_count() > 0);
+                armed.silenced.push(Arc::downgrade(signal));
+                signal.hang_up(Hangup::Silence);
+                FaultEffect::HungUp
             }
-            Effect::Error => Blow::Refuse(match armed.fault.error.unwrap_or_default() {
+            Effect::Error => FaultEffect::Refuse(match armed.fault.error.unwrap_or_default() {
                 FaultError::Internal => Refusal::Internal(why),
                 FaultError::Timeout => Refusal::TimedOut(why),
                 FaultError::Unauthorized => Refusal::Unauthorized(why),
                 FaultError::Disabled => Refusal::Disabled(why),
                 FaultError::Quota => Refusal::OverQuota(why),
                 FaultError::NotFound => Refusal::UnknownEntity {
-                    namespace: self.name().into(),
+                    namespace: self.journal.namespace().into(),
                     path: subject.hub.clone().unwrap_or_default(),
                     hint: why,
                 },
@@ -262,20 +270,20 @@ impl Namespace {
     }
 
     /// For requests that are answered on the spot, where a delay holds up the whole connection.
-    pub(super) fn suffer_on_line(
+    pub fn strike_inline(
         &self,
         operation: Operation,
         subject: &Subject,
-        line: &Arc<Line>,
+        signal: &Arc<ConnectionSignal>,
     ) -> Result<(), Refusal> {
-        match self.strike(operation, subject, line) {
-            None | Some(Blow::LoseAck) => Ok(()),
-            Some(Blow::Delay(by)) => {
-                line.stall(Instant::now() + by);
+        match self.strike(operation, subject, signal) {
+            None | Some(FaultEffect::LoseAck) => Ok(()),
+            Some(FaultEffect::Delay(by)) => {
+                signal.stall(Instant::now() + by);
                 Ok(())
             }
-            Some(Blow::Refuse(why) | Blow::Detach(why)) => Err(why),
-            Some(Blow::HungUp) => Err(Refusal::Disconnected("A fault ended the connection.".into())),
+            Some(FaultEffect::Refuse(why) | FaultEffect::Detach(why)) => Err(why),
+            Some(FaultEffect::HungUp) => Err(Refusal::Disconnected("A fault ended the connection.".into())),
         }
     }
 }

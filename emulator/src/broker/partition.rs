@@ -6,16 +6,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::journal::OpenRange;
-use super::signal::LinkSignal;
 use crate::api::{EventRange, ReaderInfo};
+use crate::broker::journal::OpenRange;
+use crate::broker::signal::LinkSignal;
+use crate::model::kafka::producers::TransactionStep;
+use crate::model::kafka::transaction::CommitLabel;
 use crate::model::position::{Boundary, PartitionKey, Segment, SequenceNumber};
 use crate::model::readers::Claim;
 use crate::model::refusal::Refusal;
 use crate::model::replication::LogView;
+use crate::model::resume::Start;
 use crate::model::segments::SegmentHistory;
 use crate::model::time::Timestamp;
-use crate::store::{Log, Protocol};
+use crate::store::{Log, Protocol, Records, StoreError};
 
 pub struct Partition {
     key: PartitionKey,
@@ -28,6 +31,9 @@ pub struct PartitionState {
     pub log: Log,
     pub readers: Vec<ReaderSlot>,
     pub acknowledged: OpenRange,
+    pub unacknowledged: OpenRange,
+    /// Its hub has gone, and its files are going. Nothing may be written.
+    pub is_deleted: bool,
 }
 
 pub struct ReaderSlot {
@@ -59,16 +65,35 @@ impl ReaderSlot {
 }
 
 impl Partition {
-    pub fn new(log: Log) -> Self {
-        let key = log.key();
-        Self {
-            key,
-            removed_until: Arc::default(),
-            state: Mutex::new(PartitionState {
-                log,
-                readers: Vec::new(),
-                acknowledged: OpenRange::default(),
-            }),
+    pub fn new(log: Log) -> Arc<Self> {
+        let (key, (readers, acknowledged, unacknowledged)) = (log.key(), Default::default());
+        let state =
+            Mutex::new(PartitionState { log, readers, acknowledged, unacknowledged, is_deleted: false });
+        Arc::new(Self { key, removed_until: Arc::default(), state })
+    }
+
+    /// The commit markers that a cut at `cut` would take, as far as they can be read, each with the boundary after it.
+    pub fn commit_markers_after(&self, cut: Boundary) -> Vec<(CommitLabel, Boundary)> {
+        let (mut markers, mut records, mut place) = (Vec::new(), Records::default(), None);
+        let mut at = cut;
+        loop {
+            let state = self.lock();
+            at = at.later(state.log.begin());
+            let is_worth_reading = !state.log.producers().kafka.is_empty();
+            let until = SequenceNumber(if is_worth_reading { u64::MAX } else { 0 });
+            if state.log.read(at.sequence, until, &mut place, &mut records).is_err()
+                || records.front().is_none()
+            {
+                return markers;
+            }
+            drop(state);
+            while let Some(record) = records.front() {
+                at = record.header.after(&at);
+                if record.header.transaction == Some(TransactionStep::Commit) {
+                    markers.extend(CommitLabel::from_bytes(record.bytes()).map(|label| (label, at)));
+                }
+                records.pop();
+            }
         }
     }
 
@@ -86,6 +111,19 @@ impl PartitionState {
     pub fn end_readers(&mut self, why: impl Fn(&ReaderSlot) -> Option<Refusal>) {
         self.readers.retain(|reader| why(reader).map(|why| reader.signal.end(why)).is_none());
     }
+}
+
+/// The number of the first event that `start` leads to.
+pub fn locate(log: &Log, start: Start) -> Result<SequenceNumber, StoreError> {
+    let sequence = match start {
+        Start::Sequence(sequence) => sequence,
+        Start::Offset(offset) => log.sequence_at(offset)?,
+        Start::Time(time) => {
+            let found = log.first_after(time.minus(std::time::Duration::from_millis(1)))?;
+            found.map_or(log.end().sequence, |found| found.header.first.sequence)
+        }
+    };
+    Ok(sequence.max(log.begin().sequence))
 }
 
 /// A range with no holes in it.
@@ -132,20 +170,28 @@ impl LogView for Log {
         if self.remote_after(time).is_some() {
             return Ok(self.tiered_until());
         }
-        Ok(self.first_after(time)?.map_or(self.end(), |found| found.before))
+        match self.first_after(time) {
+            Ok(found) => Ok(found.map_or(self.end(), |found| found.before)),
+            Err(error) => Ok(self.damaged_after(time, error)?.start),
+        }
     }
 
     fn enqueued_from(&self, sequence: SequenceNumber) -> Result<Option<Timestamp>, Refusal> {
-        Ok(self.first_from(sequence)?.map(|found| found.header.first.enqueued))
+        match self.first_from(sequence) {
+            Ok(found) => Ok(found.map(|found| found.header.first.enqueued)),
+            Err(error) => Ok(self.damaged_from(sequence, error)?.end.last.map(|last| last.enqueued)),
+        }
     }
 
     fn events_before(&self, sequence: SequenceNumber) -> Result<u64, Refusal> {
-        Ok(self.events_before(sequence)?)
+        Ok(self
+            .events_before(sequence)
+            .or_else(|error| self.damaged_from(sequence, error).map(|it| it.start.events_before))?)
     }
 }
 
 /// Locks for one question at a time, so that a rule can look at many partitions and hold back no sender for long.
-impl LogView for &Partition {
+impl LogView for Arc<Partition> {
     fn key(&self) -> PartitionKey {
         self.key
     }

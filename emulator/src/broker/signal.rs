@@ -25,7 +25,7 @@ pub enum Hangup {
 
 /// One connection.
 #[derive(Default)]
-pub struct Line {
+pub struct ConnectionSignal {
     wake: Notify,
     hangup: Mutex<Option<Hangup>>,
     hung_up: AtomicBool,
@@ -34,13 +34,13 @@ pub struct Line {
     stalled_until: Mutex<Option<Instant>>,
 }
 
-impl Line {
+impl ConnectionSignal {
     /// Resolves when there may be something to do.
     pub async fn woken(&self) {
         self.wake.notified().await;
     }
 
-    pub(super) fn hang_up(&self, how: Hangup) {
+    pub(in crate::broker) fn hang_up(&self, how: Hangup) {
         *self.hangup.lock() = Some(how);
         self.hung_up.store(true, Ordering::Release);
         self.hanging_up.notify_one();
@@ -61,7 +61,7 @@ impl Line {
         self.link_ended.swap(false, Ordering::AcqRel)
     }
 
-    pub(super) fn stall(&self, until: Instant) {
+    pub(in crate::broker) fn stall(&self, until: Instant) {
         *self.stalled_until.lock() = Some(until);
     }
 
@@ -73,19 +73,23 @@ impl Line {
 
 /// One sender or reader of a connection.
 pub struct LinkSignal {
-    pub line: Arc<Line>,
+    pub connection: Arc<ConnectionSignal>,
     ready: AtomicBool,
     ended: OnceLock<Refusal>,
 }
 
 impl LinkSignal {
-    pub fn new(line: &Arc<Line>) -> Arc<Self> {
-        Arc::new(Self { line: line.clone(), ready: AtomicBool::new(true), ended: OnceLock::new() })
+    pub fn new(connection: &Arc<ConnectionSignal>) -> Arc<Self> {
+        Arc::new(Self {
+            connection: connection.clone(),
+            ready: AtomicBool::new(true),
+            ended: OnceLock::new(),
+        })
     }
 
     pub fn wake(&self) {
         if !self.ready.swap(true, Ordering::AcqRel) {
-            self.line.wake.notify_one();
+            self.connection.wake.notify_one();
         }
     }
 
@@ -95,8 +99,8 @@ impl LinkSignal {
 
     pub fn end(&self, why: Refusal) {
         let _ = self.ended.set(why);
-        self.line.link_ended.store(true, Ordering::Release);
-        self.line.wake.notify_one();
+        self.connection.link_ended.store(true, Ordering::Release);
+        self.connection.wake.notify_one();
     }
 
     pub fn ended(&self) -> Option<&Refusal> {

@@ -11,7 +11,7 @@ use super::kafka::{Produced, Translator, write_batch};
 use super::message::{self, BATCH_FORMAT, Sent, check, write_event};
 use super::show;
 use super::value::Value;
-use crate::broker::{Batch, Event, Record, Sighting};
+use crate::broker::{Batch, BrowsedEvent, Event, Record};
 use crate::fuzz::Parser;
 use crate::model::resume::OffsetForm;
 
@@ -72,7 +72,7 @@ fn each_form(record: Record<'_>, as_amqp: fn(&[u8]), as_kafka: impl Fn(&[u8])) {
         out.clear();
         write_event(&mut out, message, &event);
         as_amqp(&out);
-        show::view(&Sighting { partition: 0, record, index, stamp }, String::new(), message, index == 0);
+        show::view(&BrowsedEvent { partition: 0, record, index, stamp }, String::new(), message, index == 0);
     }
 }
 

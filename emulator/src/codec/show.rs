@@ -11,7 +11,7 @@ use super::message::{
 };
 use super::value::Value;
 use crate::api::{EventView, Property};
-use crate::broker::Sighting;
+use crate::broker::BrowsedEvent;
 use crate::model::time::Timestamp;
 
 const PREVIEW_BYTES: usize = 240;
@@ -32,7 +32,7 @@ const FIELDS: [&str; 13] = [
 ];
 
 /// Unless `whole`, it has only the start of the body, and no properties.
-pub fn view(event: &Sighting, offset: String, message: &[u8], whole: bool) -> EventView {
+pub fn view(event: &BrowsedEvent, offset: String, message: &[u8], whole: bool) -> EventView {
     // It was checked when it was stored, unless its file was forged. `json` relies on that for its depth.
     let message = if check(message, |_, _| Ok(())).is_ok() { message } else { &[] };
     let (body, annotations) = (body(message), section(message, MESSAGE_ANNOTATIONS));

@@ -19,6 +19,8 @@ const MAX_VALUES: usize = 1_000_000;
 /// Of one list or object: as many as there can be namespaces, hubs or groups.
 const MAX_ENTRIES: usize = 10_000;
 
+const SAFETY_SETTINGS: [&str; 7] = ["Hubsim", "Auth", "Keys", "Tls", "Bind", "Data", "Fsync"];
+
 /// A mistake in a config file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}{}: {problem}", file.display(), line.map(|line| format!(", line {line}")).unwrap_or_default())]
@@ -162,7 +164,9 @@ impl<'a> Node<'a> {
         Ok(entries.collect())
     }
 
-    /// The values of `known`, with null counting as absent. Any other key is skipped with a warning.
+    /// The values of `known`, with null counting as absent. Any other key is skipped with a warning, unless it
+    /// may be meant as one of hubsim's own settings: going on without that could leave the emulator open, or its
+    /// data unkept.
     pub fn fields<const N: usize>(
         &self,
         known: [&str; N],
@@ -184,10 +188,27 @@ impl<'a> Node<'a> {
                 Some(index) => {
                     found[index] = Some(node).filter(|node| node.value.as_null_keyword().is_none())
                 }
-                None if key == "$schema" || warnings.len() >= MAX_WARNINGS => {}
+                None if key == "$schema" => {}
                 None => {
-                    let hint =
-                        nearest(key, known.iter().copied()).map(|meant| format!("; did you mean {meant}?"));
+                    let (meant, path) = (nearest(key, known.iter().copied()), self.path.to_ascii_lowercase());
+                    let hint = meant.map(|meant| format!("; did you mean {meant}?"));
+                    // Microsoft's file may gain keys. A slip in one of ours could lose events or let anyone in.
+                    let is_ours = path.starts_with(".hubsim")
+                        || path.ends_with(".georeplication")
+                        || matches!(meant, Some("GeoReplication" | "Retention"));
+                    if is_ours {
+                        let known = || format!("; it has {}", known.join(", "));
+                        return Err(
+                            node.error(format!("hubsim has no such setting{}", hint.unwrap_or_else(known)))
+                        );
+                    } else if let Some(meant) = nearest(key, SAFETY_SETTINGS) {
+                        let place = if meant == "Hubsim" { "at the top level" } else { "inside \"Hubsim\"" };
+                        return Err(
+                            node.error(format!("hubsim has no such setting here; {meant} goes {place}"))
+                        );
+                    } else if warnings.len() >= MAX_WARNINGS {
+                        continue;
+                    }
                     warnings.push(
                         node.error(format!(
                             "skipped, since hubsim has no such setting{}",

@@ -15,9 +15,9 @@ pub struct TlsSettings {
 }
 
 impl Builder {
-    /// Chooses whether credentials are checked.
+    /// Chooses whether credentials are checked. By default they are once a [key](Self::key) is given.
     pub fn auth(mut self, auth: Auth) -> Self {
-        self.settings.keys.auth = auth;
+        self.settings.keys.auth = Some(auth);
         self
     }
 
@@ -59,7 +59,7 @@ impl Builder {
         let how = if self.settings.keys.are_checked() { "the well-known key" } else { "open credentials" };
         Some(format!(
             "listening on {address} with {how}: whoever can reach these ports can read, send and delete. \
-             To keep others out, use --auth strict --key NAME=KEY"
+             To keep others out, use --key NAME=KEY"
         ))
     }
 }
@@ -74,7 +74,7 @@ pub fn limits(sku: Option<Node<'_>>, units: Option<Node<'_>>) -> Result<Limits, 
 
 pub fn read([auth, keys, tls]: [Option<Node<'_>>; 3], builder: &mut Builder) -> Result<(), ConfigError> {
     if let Some(auth) = auth {
-        builder.settings.keys.auth = auth.parse("\"open\" or \"strict\"")?;
+        builder.settings.keys.auth = Some(auth.parse("\"open\" or \"strict\"")?);
     }
     if let Some(keys) = keys {
         // The usual message would quote what it found.
@@ -107,7 +107,7 @@ mod tests {
         let warns =
             |builder: Builder, at: &str| builder.bind(at.parse().unwrap()).exposure_warning().is_some();
         let keyed = || Builder::new().key(Key::new("admin", "secret"));
-        assert!(warns(keyed(), "0.0.0.0") && warns(Builder::new().auth(Auth::Strict), "::"));
-        assert!(!warns(keyed().auth(Auth::Strict), "0.0.0.0") && !warns(Builder::new(), "127.0.0.2"));
+        assert!(warns(keyed().auth(Auth::Open), "0.0.0.0") && warns(Builder::new().auth(Auth::Strict), "::"));
+        assert!(!warns(keyed(), "0.0.0.0") && !warns(Builder::new(), "127.0.0.2"));
     }
 }

@@ -20,30 +20,45 @@ impl Builder {
         builder
     }
 
+    /// Lets any caller add storage accounts at `place` or inside it, which is `dir:PATH` or a URL. Without this, a
+    /// caller needs a secret key for any place but `scratch` and those of [`Self::storage_account`].
+    pub fn allow_storage_at(mut self, place: impl AsRef<str>) -> Self {
+        self.settings.tiering.allowed.push(from_base(place.as_ref(), Path::new(".")));
+        self
+    }
+
     /// Sets the limits of tiered storage that `limits` names.
     pub fn tier_limits(mut self, limits: TierLimits) -> Self {
         self.settings.tiering.limits = limits.or(&self.settings.tiering.limits);
         self
     }
 
-    /// A relative directory starts from `base`.
     fn add_storage_account(&mut self, name: String, location: &str, base: &Path) {
-        let directory = match Location::parse(location) {
-            Ok(Location::Directory(path)) => std::path::absolute(base.join(path)).ok(),
-            _ => None,
-        };
-        let location = directory.map_or(location.into(), |path| format!("dir:{}", path.display()));
+        let location = from_base(location, base);
         let accounts = &mut self.settings.tiering.accounts;
         accounts.retain(|other| !other.name.eq_ignore_ascii_case(&name));
         accounts.push(NewAccount { name, location });
     }
 }
 
+/// A relative directory starts from `base`.
+fn from_base(location: &str, base: &Path) -> String {
+    let directory = match Location::parse(location) {
+        Ok(Location::Directory(path)) => std::path::absolute(base.join(path)).ok(),
+        _ => None,
+    };
+    directory.map_or(location.into(), |path| format!("dir:{}", path.display()))
+}
+
 pub fn read(node: &Node<'_>, builder: &mut Builder) -> Result<(), ConfigError> {
-    let [accounts, chunk, local, retention, cache, metadata] = node.fields(
-        ["Accounts", "ChunkSize", "LocalSize", "LocalRetention", "CacheSize", "MetadataSize"],
+    let [accounts, allow, chunk, local, retention, cache, metadata] = node.fields(
+        ["Accounts", "Allow", "ChunkSize", "LocalSize", "LocalRetention", "CacheSize", "MetadataSize"],
         &mut builder.warnings,
     )?;
+    let base = node.file().parent().unwrap_or(Path::new("."));
+    for place in allow.map_or(Ok(Vec::new()), |allow| allow.items())? {
+        builder.settings.tiering.allowed.push(from_base(place.text()?, base));
+    }
     let mut seen: Vec<&str> = Vec::new();
     for (name, location) in accounts.map_or(Ok(Vec::new()), |accounts| accounts.entries())? {
         let text = location.text()?;
@@ -55,7 +70,7 @@ pub fn read(node: &Node<'_>, builder: &mut Builder) -> Result<(), ConfigError> {
             return Err(location.error("an earlier account has the same name"));
         }
         seen.push(name);
-        builder.add_storage_account(name.into(), text, node.file().parent().unwrap_or(Path::new(".")));
+        builder.add_storage_account(name.into(), text, base);
     }
     // Tried on the rules themselves, so that a mistake is reported here with its line.
     let size = |node: Option<Node<'_>>, set: fn(&mut Limits, u64)| {

@@ -14,6 +14,7 @@ use super::error::Answer;
 use super::extract::{Body, InNamespace, Path, Query, Reach, Scope, blocking};
 use crate::api::{
     ClockAdvance, DEFAULT_ACCOUNT, HubChange, HubInfo, JournalPage, Named, NamespaceInfo, NewHub,
+    NewNamespace,
 };
 use crate::broker::Namespace;
 
@@ -43,7 +44,7 @@ fn describe(app: &App, reach: &Reach, namespace: &Arc<Namespace>) -> NamespaceIn
         } else {
             namespace.name()
         }),
-        hubs: namespace.hub_names(),
+        hubs: namespace.entities.names(),
         clock: namespace.now().into(),
     }
 }
@@ -58,13 +59,14 @@ async fn list_namespaces(State(app): State<App>, reach: Reach) -> Answer<Vec<Nam
 }
 
 /// Make a namespace with no hubs
-#[utoipa::path(post, path = "/namespaces", request_body = Named, responses((status = OK, body = NamespaceInfo)))]
+#[utoipa::path(post, path = "/namespaces", request_body = NewNamespace, responses((status = OK, body = NamespaceInfo)))]
 async fn create_namespace(
     State(app): State<App>,
     reach: Reach,
-    Body(named): Body<Named>,
+    Body(new): Body<NewNamespace>,
 ) -> Answer<NamespaceInfo> {
-    blocking(move || Ok(describe(&app, &reach, &app.broker.create_namespace(&named.name)?))).await
+    blocking(move || Ok(describe(&app, &reach, &app.broker.create_namespace(&new.name, new.idle_limit)?)))
+        .await
 }
 
 /// Delete a namespace and all that is in it
@@ -103,7 +105,7 @@ async fn list_hubs(Scope(namespace): Scope) -> Answer<Vec<HubInfo>> {
 /// Make a hub
 #[utoipa::path(post, path = "/hubs", params(InNamespace), request_body = NewHub, responses((status = OK, body = HubInfo)))]
 async fn create_hub(Scope(namespace): Scope, Body(hub): Body<NewHub>) -> Answer<HubInfo> {
-    blocking(move || namespace.create_hub(&hub).and_then(|()| namespace.hub(&hub.name))).await
+    blocking(move || namespace.entities.create_hub(&hub).and_then(|()| namespace.hub(&hub.name))).await
 }
 
 /// Describe a hub, its groups, its partitions and their readers
@@ -119,19 +121,19 @@ async fn update_hub(
     Path(hub): Path<String>,
     Body(change): Body<HubChange>,
 ) -> Answer<HubInfo> {
-    blocking(move || namespace.update_hub(&hub, &change).and_then(|()| namespace.hub(&hub))).await
+    blocking(move || namespace.entities.update_hub(&hub, &change).and_then(|()| namespace.hub(&hub))).await
 }
 
 /// Delete a hub and its events
 #[utoipa::path(delete, path = "/hubs/{hub}", params(("hub" = String, Path), InNamespace), responses((status = OK)))]
 async fn delete_hub(Scope(namespace): Scope, Path(hub): Path<String>) -> Answer<()> {
-    blocking(move || namespace.delete_hub(&hub)).await
+    blocking(move || namespace.entities.delete_hub(&hub)).await
 }
 
 /// Remove every event of a hub; sequence numbers and offsets go on
 #[utoipa::path(post, path = "/hubs/{hub}/purge", params(("hub" = String, Path), InNamespace), responses((status = OK, body = HubInfo)))]
 async fn purge_hub(Scope(namespace): Scope, Path(hub): Path<String>) -> Answer<HubInfo> {
-    blocking(move || namespace.purge_hub(&hub).and_then(|()| namespace.hub(&hub))).await
+    blocking(move || namespace.entities.purge_hub(&hub).and_then(|()| namespace.hub(&hub))).await
 }
 
 /// Make a consumer group
@@ -141,7 +143,8 @@ async fn create_group(
     Path(hub): Path<String>,
     Body(group): Body<Named>,
 ) -> Answer<HubInfo> {
-    blocking(move || namespace.create_group(&hub, &group.name).and_then(|()| namespace.hub(&hub))).await
+    blocking(move || namespace.entities.create_group(&hub, &group.name).and_then(|()| namespace.hub(&hub)))
+        .await
 }
 
 /// Delete a consumer group
@@ -150,7 +153,7 @@ async fn delete_group(
     Scope(namespace): Scope,
     Path((hub, group)): Path<(String, String)>,
 ) -> Answer<HubInfo> {
-    blocking(move || namespace.delete_group(&hub, &group).and_then(|()| namespace.hub(&hub))).await
+    blocking(move || namespace.entities.delete_group(&hub, &group).and_then(|()| namespace.hub(&hub))).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -165,5 +168,5 @@ struct JournalQuery {
 /// Read the journal
 #[utoipa::path(get, path = "/journal", params(JournalQuery, InNamespace), responses((status = OK, body = JournalPage)))]
 async fn read_journal(Scope(namespace): Scope, Query(query): Query<JournalQuery>) -> Answer<JournalPage> {
-    blocking(move || namespace.journal(query.cursor.as_deref(), query.limit.unwrap_or(usize::MAX))).await
+    blocking(move || namespace.journal.page(query.cursor.as_deref(), query.limit.unwrap_or(usize::MAX))).await
 }

@@ -54,6 +54,6 @@ pub fn status(refusal: &Refusal) -> StatusCode {
         }
         Refusal::TimedOut(_) => StatusCode::REQUEST_TIMEOUT,
         Refusal::DiskFull(_) => StatusCode::INSUFFICIENT_STORAGE,
-        Refusal::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        Refusal::Damaged(_) | Refusal::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }

@@ -19,7 +19,7 @@ pub fn routes() -> OpenApiRouter<App> {
 /// List the faults, with how often each has struck
 #[utoipa::path(get, path = "/faults", params(InNamespace), responses((status = OK, body = Vec<FaultStatus>)))]
 async fn list_faults(Scope(namespace): Scope) -> Json<Vec<FaultStatus>> {
-    Json(namespace.faults())
+    Json(namespace.faults.list())
 }
 
 /// Add a fault
@@ -31,17 +31,17 @@ async fn add_fault(Scope(namespace): Scope, Body(fault): Body<Fault>) -> Answer<
 /// Remove every fault, and return them as they ended
 #[utoipa::path(delete, path = "/faults", params(InNamespace), responses((status = OK, body = Vec<FaultStatus>)))]
 async fn clear_faults(Scope(namespace): Scope) -> Answer<Vec<FaultStatus>> {
-    Ok(Json(namespace.remove_faults(None)?))
+    Ok(Json(namespace.faults.remove(None)?))
 }
 
 /// Remove a fault, and return it as it ended
 #[utoipa::path(delete, path = "/faults/{name}", params(("name" = String, Path), InNamespace), responses((status = OK, body = FaultStatus)))]
 async fn remove_fault(Scope(namespace): Scope, Path(name): Path<String>) -> Answer<FaultStatus> {
-    Ok(Json(namespace.remove_faults(Some(&name))?.remove(0)))
+    Ok(Json(namespace.faults.remove(Some(&name))?.remove(0)))
 }
 
 /// Empty every Kafka group, as if its members' sessions had timed out, and count them
 #[utoipa::path(delete, path = "/kafka/members", params(InNamespace), responses((status = OK, body = usize)))]
 async fn evict_kafka_members(Scope(namespace): Scope) -> Json<usize> {
-    Json(namespace.evict_kafka_members())
+    Json(namespace.kafka.groups.evict_members())
 }

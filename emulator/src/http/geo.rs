@@ -14,9 +14,9 @@ use super::error::Answer;
 use super::extract::{Body, InNamespace, Path, Query, Reach, Scope, blocking};
 use crate::api::{
     AliasInfo, Backlog, Failover, FailoverRequest, GeoSetup, GeoStatus, NewRegion, Pairing, Policy,
-    ReplicationChange,
+    ReplicationChange, ReplicationMode,
 };
-use crate::broker::AliasRecord;
+use crate::broker::{AliasRecord, Namespace};
 use crate::model::refusal::Refusal;
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -34,31 +34,44 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(break_pairing))
 }
 
+/// The status, once synchronous replication is in force if the caller `relies_on` it.
+fn in_force(namespace: &Namespace, relies_on: bool) -> Result<GeoStatus, Refusal> {
+    if relies_on {
+        namespace.await_synchronous()?;
+    }
+    namespace.geo_status()
+}
+
 /// Show each region's role and lag, and each partition's segments
 #[utoipa::path(get, path = "/geo", params(InNamespace), responses((status = OK, body = GeoStatus)))]
 async fn geo_status(Scope(namespace): Scope) -> Answer<GeoStatus> {
     blocking(move || namespace.geo_status()).await
 }
 
-/// Pause, resume or delay the copy, or change the mode
+/// Pause, resume or delay the copy, or change the mode; a synchronous one is in force when this succeeds
 #[utoipa::path(patch, path = "/geo", params(InNamespace), request_body = ReplicationChange, responses((status = OK, body = GeoStatus)))]
 async fn change_replication(
     Scope(namespace): Scope,
     Body(change): Body<ReplicationChange>,
 ) -> Answer<GeoStatus> {
-    blocking(move || namespace.change_replication(&change).and_then(|()| namespace.geo_status())).await
+    blocking(move || namespace.change_replication(&change).and_then(|()| in_force(&namespace, change.sync)))
+        .await
 }
 
 /// Turn geo-replication on
 #[utoipa::path(post, path = "/geo/enable", params(InNamespace), request_body = GeoSetup, responses((status = OK, body = GeoStatus)))]
 async fn enable_geo(Scope(namespace): Scope, Body(setup): Body<GeoSetup>) -> Answer<GeoStatus> {
-    blocking(move || namespace.enable_geo(&setup).and_then(|()| namespace.geo_status())).await
+    blocking(move || namespace.enable_geo(&setup).and_then(|()| in_force(&namespace, setup.sync))).await
 }
 
 /// Add a secondary region
 #[utoipa::path(post, path = "/geo/regions", params(InNamespace), request_body = NewRegion, responses((status = OK, body = GeoStatus)))]
 async fn add_region(Scope(namespace): Scope, Body(region): Body<NewRegion>) -> Answer<GeoStatus> {
-    blocking(move || namespace.add_region(&region).and_then(|()| namespace.geo_status())).await
+    blocking(move || {
+        let was_synchronous = namespace.geo_status()?.mode == ReplicationMode::Synchronous;
+        namespace.add_region(&region).and_then(|()| in_force(&namespace, was_synchronous))
+    })
+    .await
 }
 
 /// Remove a secondary region; removing the last turns geo-replication off

@@ -18,7 +18,7 @@ use crate::api::{
     Consumers, EventPage, EventQuery, EventView, HubTraffic, NewEvent, PartitionDrawing, PartitionSegments,
     StoredCheckpoint,
 };
-use crate::broker::{Browsed, Greeting, Namespace, Route, SenderRequest, Sighting, Span};
+use crate::broker::{Browsed, BrowsedEvent, Greeting, Namespace, Route, SenderRequest, Span};
 use crate::codec::compose::Draft;
 use crate::codec::kafka::Translator;
 use crate::codec::show;
@@ -59,7 +59,7 @@ async fn list_events(
     let search = query.search.as_ref().map(|text| text.to_ascii_lowercase());
     let finder = search.as_ref().map(Finder::new);
     let (mut lowered, mut searched, mut shown) = (Vec::new(), Translator::default(), Translator::default());
-    let wanted = |event: &Sighting| {
+    let wanted = |event: &BrowsedEvent| {
         finder.as_ref().is_none_or(|finder| {
             [searched.message(event.record, event.index), event.record.key()].into_iter().any(|bytes| {
                 bytes.clone_into(&mut lowered);
@@ -68,7 +68,7 @@ async fn list_events(
             })
         })
     };
-    let view = |event: Sighting, offset| {
+    let view = |event: BrowsedEvent, offset| {
         let message = shown.message(event.record, event.index);
         if query.whole == Some(true) {
             return show::view(&event, offset, message, true);
@@ -84,9 +84,9 @@ async fn list_events(
 async fn with_event<T>(
     namespace: &Namespace,
     (hub, partition, sequence): (String, u32, u64),
-    read: fn(&Sighting, String, &[u8]) -> T,
+    read: fn(&BrowsedEvent, String, &[u8]) -> T,
 ) -> Result<T, ApiError> {
-    let look = move |event: Sighting, offset| {
+    let look = move |event: BrowsedEvent, offset| {
         read(&event, offset, Translator::default().message(event.record, event.index))
     };
     let found = namespace.event(&hub, partition, sequence, look).await?;
@@ -189,7 +189,7 @@ async fn timelines(
 ) -> Answer<Vec<PartitionDrawing>> {
     blocking(move || {
         let (hub, checkpoints, status) =
-            (namespace.hub(&hub)?.name, namespace.checkpoints()?, namespace.geo_status()?);
+            (namespace.hub(&hub)?.name, namespace.checkpoints(), namespace.geo_status()?);
         let shown = status
             .partitions
             .iter()

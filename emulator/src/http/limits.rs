@@ -16,10 +16,10 @@ pub fn routes() -> OpenApiRouter<App> {
 /// Show the tier and the units
 #[utoipa::path(get, path = "/limits", params(InNamespace), responses((status = OK, body = Limits)))]
 async fn show_limits(Scope(namespace): Scope) -> Json<Limits> {
-    Json(namespace.limits())
+    Json(namespace.limits.get())
 }
 
-/// Set the tier and the units until the emulator stops; what is absent is lifted
+/// Set the tier and the units; what is absent is lifted
 #[utoipa::path(put, path = "/limits", params(InNamespace), request_body = Limits, responses((status = OK, body = Limits)))]
 async fn set_limits(Scope(namespace): Scope, Body(limits): Body<Limits>) -> Answer<Limits> {
     blocking(move || namespace.set_limits(limits).map(|()| limits)).await

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use super::App;
 use super::error::ApiError;
 use crate::api::GroupProgress;
-use crate::broker::Namespace;
+use crate::broker::{Namespace, off_the_workers};
 use crate::model::refusal::Refusal;
 
 /// The samples of each metric, which the format wants together.
@@ -32,7 +32,11 @@ impl Exposition {
 
     fn add_namespace(&mut self, namespace: &Namespace, groups: Vec<GroupProgress>) -> Result<(), Refusal> {
         let own = ("namespace", namespace.name());
-        self.add(("active_connections", "Clients that are connected."), &[own], namespace.connections());
+        self.add(
+            ("active_connections", "Clients that are connected."),
+            &[own],
+            namespace.connections.count(),
+        );
         for hub in namespace.traffic() {
             let samples = [
                 ("incoming_requests_total", "Sends that were stored.", hub.incoming_requests),
@@ -88,7 +92,7 @@ impl Exposition {
             ("server_errors_total", "Requests that failed through no fault of the client.", 0),
             ("user_errors_total", "Requests refused for any other reason.", 0),
         ];
-        for (code, count) in namespace.refusal_counts() {
+        for (code, count) in namespace.journal.refusal_counts() {
             let class = match code {
                 "busy" => 0,
                 "over-quota" | "too-many-readers" => 1,
@@ -109,7 +113,7 @@ pub async fn metrics(State(app): State<App>) -> Result<Response, ApiError> {
     let mut exposition = Exposition::default();
     for namespace in app.broker.namespaces() {
         let groups = namespace.consumers().await?.groups;
-        tokio::task::block_in_place(|| exposition.add_namespace(&namespace, groups))?;
+        off_the_workers(|| exposition.add_namespace(&namespace, groups))?;
     }
     let text: String = exposition.0.into_iter().map(|(_, samples)| samples).collect();
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())

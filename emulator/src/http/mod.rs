@@ -9,6 +9,7 @@ mod faults;
 mod geo;
 mod guard;
 mod inspect;
+mod keys;
 mod limits;
 mod metrics;
 mod send;
@@ -24,9 +25,10 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use console::is_for_the_console;
 pub use extract::Arrival;
 pub use guard::{is_foreign_page, objection};
-pub use send::Unanswered;
+pub use send::{Unanswered, is_send};
 
 use crate::api::{Endpoints, Health, Problem};
 use crate::broker::Broker;
@@ -55,6 +57,7 @@ fn routes() -> OpenApiRouter<App> {
         .merge(geo::routes())
         .merge(faults::routes())
         .merge(limits::routes())
+        .merge(keys::routes())
         .merge(inspect::routes())
         .merge(tiering::routes());
     OpenApiRouter::with_openapi(Description::openapi())
@@ -64,8 +67,27 @@ fn routes() -> OpenApiRouter<App> {
         .nest("/api/v1", api)
 }
 
-pub fn router(broker: Arc<Broker>, endpoints: Endpoints, allowed_hosts: Vec<String>) -> Router {
-    let app = Arc::new(AppState { broker, endpoints, allowed_hosts });
+/// Each keeps other sites' pages out.
+pub struct Routers {
+    pub send: Router,
+    pub console: Router,
+    pub admin: Router,
+}
+
+impl Routers {
+    pub fn new(broker: Arc<Broker>, endpoints: Endpoints, allowed_hosts: Vec<String>) -> Self {
+        let app = Arc::new(AppState { broker, endpoints, allowed_hosts });
+        let [send, console, admin] = [Router::new().fallback(send::answer), console::routes(), admin(&app)]
+            .map(|router| {
+                router
+                    .layer(axum::middleware::from_fn_with_state(app.clone(), guard::refuse_other_sites))
+                    .with_state(app.clone())
+            });
+        Self { send, console, admin }
+    }
+}
+
+fn admin(app: &App) -> Router<App> {
     // The description is built again on request, so that an idle emulator does not hold it.
     Router::from(routes())
         .route("/api/v1/openapi.json", get(async || Json(routes().into_openapi())))
@@ -84,10 +106,6 @@ pub fn router(broker: Arc<Broker>, endpoints: Endpoints, allowed_hosts: Vec<Stri
             )
         })
         .layer(axum::middleware::from_fn_with_state(app.clone(), auth::require_manager))
-        .merge(console::routes())
-        .layer(axum::middleware::from_fn_with_state(app.clone(), send::intercept))
-        .layer(axum::middleware::from_fn_with_state(app.clone(), guard::refuse_other_sites))
-        .with_state(app)
 }
 
 /// Whether the emulator is ready, as Microsoft's emulator reports it.

@@ -8,7 +8,6 @@ use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -78,10 +77,13 @@ pub async fn deliver(client: &Client, mut sender: Sender, parcel: Parcel) -> Opt
     if size > limit {
         return Some(Err(sender.refuse(Refusal::TooLarge { size, limit })));
     }
-    match sender.send(Batch { key: &parcel.key, ..Batch::amqp(&parcel.bytes, &parcel.spans) }) {
+    let turn = sender.turn().await;
+    let receipt = sender.send(Batch { key: &parcel.key, ..Batch::amqp(&parcel.bytes, &parcel.spans) });
+    drop((turn, parcel));
+    match receipt {
         Ok(Receipt::Accepted) => Some(Ok(())),
         Ok(Receipt::Later(answer)) => Some(answer.await),
-        Ok(Receipt::Unanswered) => match client.line().hangup() {
+        Ok(Receipt::Unanswered) => match client.signal().hangup() {
             Some(Hangup::Close(why)) => Some(Err(why)),
             Some(_) => None,
             None => sender.ended().cloned().map(Err),
@@ -90,12 +92,18 @@ pub async fn deliver(client: &Client, mut sender: Sender, parcel: Parcel) -> Opt
     }
 }
 
-/// Answers the requests that are sends. It is no route, since a hub's name can have any number of slashes.
-pub async fn intercept(State(app): State<App>, request: Request, next: Next) -> Response {
-    let path = percent_encoding::percent_decode_str(request.uri().path()).decode_utf8_lossy().into_owned();
-    let Some((hub, route)) = target(&path).filter(|_| request.method() == Method::POST) else {
-        return next.run(request).await;
-    };
+fn path_of<B>(request: &axum::http::Request<B>) -> String {
+    percent_encoding::percent_decode_str(request.uri().path()).decode_utf8_lossy().into_owned()
+}
+
+/// No pattern would do, since a hub's name can have any number of slashes.
+pub fn is_send<B>(request: &axum::http::Request<B>) -> bool {
+    request.method() == Method::POST && target(&path_of(request)).is_some()
+}
+
+pub async fn answer(State(app): State<App>, request: Request) -> Response {
+    let path = path_of(&request);
+    let Some((hub, route)) = target(&path) else { return StatusCode::NOT_FOUND.into_response() };
     let (head, body) = request.into_parts();
     let mut client = app.broker.connect(Greeting {
         port_namespace: head.extensions.get::<Arrival>().and_then(|arrival| arrival.namespace.clone()),
@@ -105,19 +113,19 @@ pub async fn intercept(State(app): State<App>, request: Request, next: Next) -> 
     });
     let outcome =
         send(&mut client, SenderRequest { hub, route, identifier: None, producer: None }, &head, body).await;
-    let line = client.line();
+    let signal = client.signal();
     let cut_off = outcome.as_ref().is_some_and(Result::is_err)
-        && matches!(line.hangup(), Some(Hangup::Reset | Hangup::Silence));
+        && matches!(signal.hangup(), Some(Hangup::Reset | Hangup::Silence));
     let Some(outcome) = outcome.filter(|_| !cut_off) else {
         let silence = async {
-            while line.hangup() == Some(Hangup::Silence) {
-                line.woken().await;
+            while signal.hangup() == Some(Hangup::Silence) {
+                signal.woken().await;
             }
         };
         let _ = tokio::time::timeout(LONGEST_SILENCE, silence).await;
         return (StatusCode::SERVICE_UNAVAILABLE, axum::Extension(Unanswered)).into_response();
     };
-    if let Some(until) = line.take_stall() {
+    if let Some(until) = signal.take_stall() {
         tokio::time::sleep_until(until.into()).await;
     }
     match outcome {
@@ -158,17 +166,21 @@ async fn send(
         let is_batch = text(&head.headers, "content-type")
             .and_then(|kind| kind.split(';').next())
             .is_some_and(|kind| kind.trim().eq_ignore_ascii_case(BATCH_TYPE));
-        let body = read(body, sender.max_message_bytes()).await;
+        let limit = sender.max_message_bytes();
+        let memory = client
+            .memory_for(body.size_hint().exact().map_or(limit, |size| size as usize).min(limit) * 2)
+            .await;
+        let body = read(body, limit).await;
         let parcel = match body {
             Ok(body) if is_batch => batch(&body),
             Ok(body) => single(head, &body).await,
             Err(refusal) => Err(refusal),
         };
         let parcel = parcel.map_err(|refusal| sender.refuse(refusal))?;
-        Ok((sender, parcel))
+        Ok((sender, parcel, memory))
     };
     match packed.await {
-        Ok((sender, parcel)) => deliver(client, sender, parcel).await,
+        Ok((sender, parcel, _memory)) => deliver(client, sender, parcel).await,
         Err(refusal) => Some(Err(refusal)),
     }
 }

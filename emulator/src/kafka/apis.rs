@@ -70,7 +70,7 @@ apis! {
     ];
     ListOffsets 1..=7 => list_offsets.await, [I32, Since(2, &I8), Structs(&[Text, Structs(&[I32, Since(4, &I32), I64])])];
     Metadata 0..=12 => metadata, [Structs(&[Since(10, &Fixed(16)), Text]), Since(4, &I8), Since(8, &Until(10, &I8)), Since(8, &I8)];
-    OffsetCommit 2..=8 => offset_commit, [
+    OffsetCommit 2..=8 => offset_commit.await, [
         Text, I32, Text, Since(7, &Text), Until(4, &I64),
         Structs(&[Text, Structs(&[I32, I64, Since(6, &I32), Text])]),
     ];
@@ -89,12 +89,12 @@ apis! {
     ];
     DeleteTopics 1..=5 => delete_topics, [Array(&Text), I32];
     DeleteRecords 0..=2 => delete_records, [Structs(&[Text, Structs(&[I32, I64])]), I32];
-    InitProducerId 0..=4 => init_producer_id, [Text, I32, Since(3, &I64), Since(3, &I16)];
+    InitProducerId 0..=4 => init_producer_id.await, [Text, I32, Since(3, &I64), Since(3, &I16)];
     OffsetForLeaderEpoch 2..=4 => offset_for_leader_epoch, [Since(3, &I32), Structs(&[Text, Structs(&[I32, I32, I32])])];
-    AddPartitionsToTxn 0..=3 => add_partitions_to_txn, [Text, I64, I16, TOPICS];
-    AddOffsetsToTxn 0..=3 => add_offsets_to_txn, [Text, I64, I16, Text];
+    AddPartitionsToTxn 0..=3 => add_partitions_to_txn.await, [Text, I64, I16, TOPICS];
+    AddOffsetsToTxn 0..=3 => add_offsets_to_txn.await, [Text, I64, I16, Text];
     EndTxn 0..=3 => end_txn.await, [Text, I64, I16, I8];
-    TxnOffsetCommit 0..=3 => txn_offset_commit, [
+    TxnOffsetCommit 0..=3 => txn_offset_commit.await, [
         Text, Text, I64, I16, Since(3, &I32), Since(3, &Text), Since(3, &Text),
         Structs(&[Text, Structs(&[I32, I64, Since(2, &I32), Text])]),
     ];
@@ -102,9 +102,9 @@ apis! {
     AlterConfigs 0..=2 => replace_configs, [Structs(&[I8, Text, Structs(&[Text, Text])]), I8];
     SaslAuthenticate 0..=2 => sasl_authenticate, [Blob];
     CreatePartitions 0..=3 => create_partitions, [Structs(&[Text, I32, Structs(&[Array(&I32)])]), I32, I8];
-    DeleteGroups 0..=2 => delete_groups, [Array(&Text)];
+    DeleteGroups 0..=2 => delete_groups.await, [Array(&Text)];
     IncrementalAlterConfigs 0..=1 => alter_configs, [Structs(&[I8, Text, Structs(&[Text, I8, Text])]), I8];
-    OffsetDelete 0..=0 => offset_delete, [Text, Structs(&[Text, Structs(&[I32])])];
+    OffsetDelete 0..=0 => offset_delete.await, [Text, Structs(&[Text, Structs(&[I32])])];
     DescribeCluster 0..=2 => describe_cluster, [I8, Since(1, &I8), Since(2, &I8)];
 }
 
@@ -175,6 +175,8 @@ impl Connection {
             out.put_u8(0);
         }
         self.version = version;
+        // So that it is not refused for a failover that is about to be over.
+        drop(self.broker.client.turn().await);
         self.dispatch(*key, request.slice_ref(body), out).await.map_err(failed)
     }
 }

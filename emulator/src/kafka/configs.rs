@@ -15,8 +15,9 @@ use super::connection::Connection;
 use super::error::Role::Controller;
 use super::error::message_of;
 use super::metadata::Spellings;
-use super::{BROKER, blocking, text};
+use super::{BROKER, text};
 use crate::broker::kafka::Topic;
+use crate::broker::off_the_workers;
 use crate::model::kafka::Denial;
 use crate::model::kafka::topic::{CLEANUP_POLICY, FOR_EVER, RETENTION, TIMESTAMP_TYPE};
 use crate::model::names::DEFAULT_PARTITIONS;
@@ -102,7 +103,7 @@ impl Connection {
             let configs: Vec<_> =
                 asked.configs.iter().map(|it| (it.name.as_str(), it.value.as_deref())).collect();
             let replaced = match asked.resource_type {
-                TOPIC_RESOURCE => blocking(|| {
+                TOPIC_RESOURCE => off_the_workers(|| {
                     self.broker.reconfigure_topic(&asked.resource_name, &configs, request.validate_only)
                 }),
                 _ => Err(invalid("Only a topic's settings can be changed.")),
@@ -128,7 +129,7 @@ impl Connection {
                     _ => Err(invalid("Only a topic's settings can be changed, and only by SET and DELETE.")),
                 });
             let changed = changes.collect::<Result<Vec<_>, _>>().and_then(|changes| {
-                blocking(|| {
+                off_the_workers(|| {
                     self.broker.configure_topic(&asked.resource_name, &changes, request.validate_only)
                 })
             });

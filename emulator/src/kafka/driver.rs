@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Arrival, Connection, Outcome};
-use crate::broker::{Client, Hangup, Line};
+use crate::broker::{Client, ConnectionSignal, Hangup};
 
 /// Azure closes a connection that has been idle for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(240);
@@ -25,20 +26,20 @@ pub async fn serve(
     arrival: Arrival,
     stop: &CancellationToken,
 ) -> io::Result<()> {
-    let line = client.line().clone();
+    let signal = client.signal().clone();
     let served = async {
         tokio::select! {
             biased;
-            () = line.hung_up() => {}
-            outcome = converse(&mut stream, Connection::new(client, arrival), &line) => outcome?,
+            () = signal.hung_up() => {}
+            outcome = converse(&mut stream, Connection::new(client, arrival), &signal) => outcome?,
         }
         let mut sink = tokio::io::sink();
-        match line.hangup() {
+        match signal.hangup() {
             Some(Hangup::Reset) => Err(io::ErrorKind::ConnectionReset.into()),
             Some(Hangup::Silence) => {
                 let ended = async {
-                    while line.hangup() == Some(Hangup::Silence) {
-                        line.woken().await;
+                    while signal.hangup() == Some(Hangup::Silence) {
+                        signal.woken().await;
                     }
                 };
                 tokio::select! {
@@ -63,10 +64,10 @@ pub async fn serve(
 async fn converse(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     mut connection: Connection,
-    line: &Line,
+    signal: &ConnectionSignal,
 ) -> io::Result<()> {
     let (mut input, mut out) = (BytesMut::new(), Vec::new());
-    while let Some(request) =
+    while let Some((request, _memory)) =
         timeout(IDLE_TIMEOUT, next_request(stream, &mut input, &mut connection)).await??
     {
         let outcome = tokio::select! {
@@ -74,10 +75,10 @@ async fn converse(
             outcome = connection.handle(request, &mut out) => outcome,
             () = closed(stream, &mut input) => Outcome::Close,
         };
-        if let Some(until) = line.take_stall() {
+        if let Some(until) = signal.take_stall() {
             sleep_until(until.into()).await;
         }
-        if line.hangup().is_some() || outcome == Outcome::Close {
+        if signal.hangup().is_some() || outcome == Outcome::Close {
             break;
         }
         if outcome != Outcome::Silence {
@@ -99,17 +100,26 @@ async fn next_request(
     stream: &mut (impl AsyncRead + Unpin),
     input: &mut BytesMut,
     connection: &mut Connection,
-) -> io::Result<Option<Bytes>> {
+) -> io::Result<Option<(Bytes, Option<OwnedSemaphorePermit>)>> {
+    let mut memory = None;
     loop {
         let mut missing = 0;
         if let Some(length) = input.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) {
             if !connection.admits(length) {
                 return Ok(None);
             }
+            if memory.is_none() {
+                memory = connection.broker.client.memory_for(length).await;
+            }
             missing = (4 + length).saturating_sub(input.len());
             if missing == 0 {
                 input.advance(4);
-                return Ok(Some(input.split_to(length).freeze()));
+                let request = input.split_to(length).freeze();
+                if memory.is_some() {
+                    // Or the buffer would outlive the leave to have it.
+                    *input = BytesMut::from(&input[..]);
+                }
+                return Ok(Some((request, memory)));
             }
         }
         input.reserve(missing.clamp(*READ_BYTES.start(), *READ_BYTES.end()));

@@ -92,7 +92,9 @@ impl Role {
             | Refusal::Detached(_)
             | Refusal::Disconnected(_) => not_now(Code::NotLeaderOrFollower),
             Refusal::TimedOut(_) => not_now(Code::RequestTimedOut),
-            Refusal::DiskFull(_) | Refusal::Internal(_) => not_now(Code::KafkaStorageError),
+            Refusal::DiskFull(_) | Refusal::Damaged(_) | Refusal::Internal(_) => {
+                not_now(Code::KafkaStorageError)
+            }
         }
     }
 }

@@ -102,7 +102,7 @@ impl Connection {
             if all.complete || all.bytes >= request.min_bytes.max(0) as usize || now >= deadline {
                 break;
             }
-            let _ = tokio::time::timeout_at(all.look_again.into(), self.broker.line().woken()).await;
+            let _ = tokio::time::timeout_at(all.look_again.into(), self.broker.signal().woken()).await;
             throttled += if all.throttled { now.elapsed() } else { Duration::ZERO };
         }
 

@@ -17,7 +17,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::connection::Connection;
 use super::error::Role::GroupCoordinator;
-use super::{blocking, millis, text};
+use super::{millis, text};
 use crate::model::kafka::Denial;
 use crate::model::kafka::group::{Applicant, Caller, Group, Phase};
 
@@ -166,13 +166,12 @@ impl Connection {
             .with_groups(listed.collect())
     }
 
-    pub(super) fn delete_groups(&mut self, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
-        let results = request.groups_names.into_iter().map(|id| {
-            let deleted = blocking(|| self.broker.delete_group(&id));
-            DeletableGroupResult::default()
-                .with_error_code(GroupCoordinator.code_of(&deleted))
-                .with_group_id(id)
-        });
-        DeleteGroupsResponse::default().with_results(results.collect())
+    pub(super) async fn delete_groups(&mut self, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+        let mut results = Vec::new();
+        for id in request.groups_names {
+            let code = GroupCoordinator.code_of(&self.broker.delete_group(&id).await);
+            results.push(DeletableGroupResult::default().with_error_code(code).with_group_id(id));
+        }
+        DeleteGroupsResponse::default().with_results(results)
     }
 }

@@ -41,8 +41,3 @@ fn millis(millis: i32) -> Duration {
 fn partition(topic: &str, index: i32) -> TopicPartition<'_> {
     TopicPartition { topic, index }
 }
-
-/// For work that may wait for the disk, so that the other connections of this thread need not.
-fn blocking<T>(work: impl FnOnce() -> T) -> T {
-    tokio::task::block_in_place(work)
-}

@@ -19,7 +19,7 @@ use kafka_protocol::messages::{
 use super::connection::Connection;
 use super::error::Role::GroupCoordinator;
 use super::groups::caller;
-use super::{blocking, partition, text};
+use super::{partition, text};
 use crate::broker::kafka::OffsetToCommit;
 use crate::model::kafka::Denial;
 
@@ -37,7 +37,7 @@ fn as_before_version_8(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseT
 }
 
 impl Connection {
-    pub(super) fn offset_commit(&mut self, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    pub(super) async fn offset_commit(&mut self, request: OffsetCommitRequest) -> OffsetCommitResponse {
         let offsets = request.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|it| OffsetToCommit {
                 of: partition(&topic.name, it.partition_index),
@@ -49,8 +49,7 @@ impl Connection {
         let offsets: Vec<_> = offsets.collect();
         let caller =
             caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);
-        let mut outcomes =
-            blocking(|| self.broker.commit_offsets(&request.group_id, caller, &offsets)).into_iter();
+        let mut outcomes = self.broker.commit_offsets(&request.group_id, caller, &offsets).await.into_iter();
         let topics = request.topics.iter().map(|topic| {
             let answers = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
                 OffsetCommitResponsePartition::default()
@@ -125,18 +124,28 @@ impl Connection {
         response
     }
 
-    pub(super) fn offset_delete(&mut self, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
-        let topics = request.topics.into_iter().map(|topic| {
-            let answers = topic.partitions.iter().map(|asked| {
-                let of = partition(&topic.name, asked.partition_index);
-                let code = match blocking(|| self.broker.delete_offset(&request.group_id, of)) {
+    pub(super) async fn offset_delete(&mut self, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+        let mut topics = Vec::new();
+        for topic in request.topics {
+            let mut answers = Vec::new();
+            for of in topic
+                .partitions
+                .iter()
+                .map(|asked| partition(&topic.name, asked.partition_index))
+                .collect::<Vec<_>>()
+            {
+                let code = match self.broker.delete_offset(&request.group_id, of).await {
                     Err(Denial::GroupInUse) => ResponseError::GroupSubscribedToTopic.code(),
                     deleted => GroupCoordinator.code_of(&deleted),
                 };
-                OffsetDeleteResponsePartition::default().with_partition_index(of.index).with_error_code(code)
-            });
-            OffsetDeleteResponseTopic::default().with_partitions(answers.collect()).with_name(topic.name)
-        });
-        OffsetDeleteResponse::default().with_topics(topics.collect())
+                answers.push(
+                    OffsetDeleteResponsePartition::default()
+                        .with_partition_index(of.index)
+                        .with_error_code(code),
+                );
+            }
+            topics.push(OffsetDeleteResponseTopic::default().with_partitions(answers).with_name(topic.name));
+        }
+        OffsetDeleteResponse::default().with_topics(topics)
     }
 }

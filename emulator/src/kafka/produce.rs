@@ -98,12 +98,11 @@ impl Connection {
             (of_batch(bad).code(), bad.to_string())
         })?;
         loop {
-            match self.broker.produce(
-                to,
-                batch,
-                codec,
-                request.transactional_id.as_ref().map(|id| id.as_str()),
-            ) {
+            match self
+                .broker
+                .produce(to, batch, codec, request.transactional_id.as_ref().map(|id| id.as_str()))
+                .await
+            {
                 // Azure throttles Kafka by answering late, and refuses only what it cannot take in time.
                 Err(Denial::Refused(busy @ Refusal::Busy { .. })) => {
                     if Instant::now() + THROTTLE_STEP > throttle.until {

@@ -15,8 +15,9 @@ use super::configs::of_topic;
 use super::connection::Connection;
 use super::error::Role::{Controller, Leader};
 use super::error::message_of;
-use super::{blocking, partition};
+use super::partition;
 use crate::broker::kafka::Position;
+use crate::broker::off_the_workers;
 
 impl Connection {
     /// Any replication factor is taken, and means nothing.
@@ -29,8 +30,9 @@ impl Connection {
             };
             let configs: Vec<_> =
                 topic.configs.iter().map(|it| (it.name.as_str(), it.value.as_deref())).collect();
-            let created =
-                blocking(|| self.broker.create_topic(&topic.name, count, &configs, request.validate_only));
+            let created = off_the_workers(|| {
+                self.broker.create_topic(&topic.name, count, &configs, request.validate_only)
+            });
             let result = CreatableTopicResult::default()
                 .with_name(topic.name.clone())
                 .with_error_code(Controller.code_of(&created))
@@ -52,8 +54,9 @@ impl Connection {
 
     pub(super) fn create_partitions(&mut self, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
         let results = request.topics.into_iter().map(|topic| {
-            let grown =
-                blocking(|| self.broker.add_partitions(&topic.name, topic.count, request.validate_only));
+            let grown = off_the_workers(|| {
+                self.broker.add_partitions(&topic.name, topic.count, request.validate_only)
+            });
             CreatePartitionsTopicResult::default()
                 .with_name(topic.name)
                 .with_error_code(Controller.code_of(&grown))
@@ -64,7 +67,7 @@ impl Connection {
 
     pub(super) fn delete_topics(&mut self, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
         let results = request.topic_names.into_iter().map(|name| {
-            let deleted = blocking(|| self.broker.delete_topic(&name));
+            let deleted = off_the_workers(|| self.broker.delete_topic(&name));
             DeletableTopicResult::default()
                 .with_name(Some(name))
                 .with_error_code(Controller.code_of(&deleted))

@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 use super::connection::Connection;
 use super::error::Role::{GroupCoordinator, TransactionCoordinator};
 use super::groups::caller;
-use super::{blocking, partition};
+use super::partition;
 use crate::broker::kafka::OffsetToCommit;
 use crate::model::kafka::Denial;
 use crate::model::refusal::Refusal;
@@ -32,13 +32,14 @@ impl Connection {
         }
     }
 
-    pub(super) fn init_producer_id(&mut self, request: InitProducerIdRequest) -> InitProducerIdResponse {
+    pub(super) async fn init_producer_id(
+        &mut self,
+        request: InitProducerIdRequest,
+    ) -> InitProducerIdResponse {
         let was = (request.producer_id.0 >= 0).then_some((request.producer_id.0, request.producer_epoch));
         let holder = match &request.transactional_id {
-            Some(id) => {
-                blocking(|| self.broker.take_transactional_id(id, was, request.transaction_timeout_ms))
-            }
-            None => self.broker.new_producer(),
+            Some(id) => self.broker.take_transactional_id(id, was, request.transaction_timeout_ms).await,
+            None => self.broker.new_producer().await,
         };
         let code = match (&holder, &request.transactional_id) {
             (Err(Denial::Refused(Refusal::Unauthorized(_))), None) => {
@@ -53,7 +54,7 @@ impl Connection {
             .with_producer_epoch(epoch)
     }
 
-    pub(super) fn add_partitions_to_txn(
+    pub(super) async fn add_partitions_to_txn(
         &mut self,
         request: AddPartitionsToTxnRequest,
     ) -> AddPartitionsToTxnResponse {
@@ -62,7 +63,8 @@ impl Connection {
         let named = topics
             .iter()
             .flat_map(|topic| topic.partitions.iter().map(|index| partition(&topic.name, *index)));
-        let added = blocking(|| self.broker.add_to_transaction(id, holder, &named.collect::<Vec<_>>()));
+        let named = Vec::from_iter(named);
+        let added = self.broker.add_to_transaction(id, holder, &named).await;
         let result = AddPartitionsToTxnPartitionResult::default()
             .with_partition_error_code(self.transaction_code(&added, 2));
         let results = topics.iter().map(|topic| {
@@ -74,13 +76,19 @@ impl Connection {
         AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect())
     }
 
-    pub(super) fn add_offsets_to_txn(&mut self, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
+    pub(super) async fn add_offsets_to_txn(
+        &mut self,
+        request: AddOffsetsToTxnRequest,
+    ) -> AddOffsetsToTxnResponse {
         let holder = (request.producer_id.0, request.producer_epoch);
-        let begun = blocking(|| self.broker.add_to_transaction(&request.transactional_id, holder, &[]));
+        let begun = self.broker.add_to_transaction(&request.transactional_id, holder, &[]).await;
         AddOffsetsToTxnResponse::default().with_error_code(self.transaction_code(&begun, 2))
     }
 
-    pub(super) fn txn_offset_commit(&mut self, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
+    pub(super) async fn txn_offset_commit(
+        &mut self,
+        request: TxnOffsetCommitRequest,
+    ) -> TxnOffsetCommitResponse {
         let offsets = request.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|it| OffsetToCommit {
                 of: partition(&topic.name, it.partition_index),
@@ -92,9 +100,8 @@ impl Connection {
         let offsets: Vec<_> = offsets.collect();
         let producer = (request.transactional_id.as_str(), (request.producer_id.0, request.producer_epoch));
         let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id);
-        let outcomes = blocking(|| {
-            self.broker.commit_offsets_in_transaction(producer, &request.group_id, caller, &offsets)
-        });
+        let outcomes =
+            self.broker.commit_offsets_in_transaction(producer, &request.group_id, caller, &offsets).await;
         let mut outcomes = outcomes.into_iter();
         let topics = request.topics.iter().map(|topic| {
             let answers = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
@@ -111,12 +118,7 @@ impl Connection {
 
     pub(super) async fn end_txn(&mut self, request: EndTxnRequest) -> EndTxnResponse {
         let holder = (request.producer_id.0, request.producer_epoch);
-        let ended = match blocking(|| {
-            self.broker.end_transaction(&request.transactional_id, holder, request.committed)
-        }) {
-            Ok(durable) => durable.await.map_err(Denial::from),
-            Err(denial) => Err(denial),
-        };
+        let ended = self.broker.end_transaction(&request.transactional_id, holder, request.committed).await;
         EndTxnResponse::default().with_error_code(self.transaction_code(&ended, 2))
     }
 }

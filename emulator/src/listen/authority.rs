@@ -35,7 +35,7 @@ fn certificate(name: String, days: u32) -> CertificateParams {
 }
 
 /// By a rename, so that a crash leaves the whole file or none.
-fn write(path: &Path, text: &str, public: bool) -> std::io::Result<()> {
+fn write(path: &Path, text: &str, public: bool, durable: bool) -> std::io::Result<()> {
     let directory = path.parent().unwrap_or(path);
     fs::create_dir_all(directory)?;
     // Only its owner can read a temporary file.
@@ -45,13 +45,16 @@ fn write(path: &Path, text: &str, public: bool) -> std::io::Result<()> {
     if public {
         file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
     }
+    if durable {
+        file.as_file().sync_all()?;
+    }
     file.persist(path)?;
     Ok(())
 }
 
 impl Authority {
     /// Loads the one under `data`, or makes it. A certificate that is missing, or is not the key's, is made again.
-    pub fn open(data: &Path) -> Result<Self, String> {
+    pub fn open(data: &Path, durable: bool) -> Result<Self, String> {
         let directory = std::path::absolute(data).unwrap_or_else(|_| data.into()).join("tls");
         let (key_file, file) = (directory.join("ca-key.pem"), directory.join("ca.pem"));
         let at = |path: &Path, why: &dyn std::fmt::Display| format!("{}: {why}", path.display());
@@ -60,7 +63,8 @@ impl Authority {
                 .map_err(|_| at(&key_file, &"the CA's key is damaged; delete it to have a new CA made"))?,
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let key = KeyPair::generate().map_err(|error| at(&key_file, &error))?;
-                write(&key_file, &key.serialize_pem(), false).map_err(|error| at(&key_file, &error))?;
+                write(&key_file, &key.serialize_pem(), false, durable)
+                    .map_err(|error| at(&key_file, &error))?;
                 key
             }
             Err(error) => return Err(at(&key_file, &error)),
@@ -73,7 +77,7 @@ impl Authority {
         let stored = CertificateDer::from_pem_file(&file);
         if !stored.is_ok_and(|der| der.windows(public.len()).any(|bytes| bytes == public)) {
             let pem = params.self_signed(&key).map_err(|error| at(&file, &error))?.pem();
-            write(&file, &pem, true).map_err(|error| at(&file, &error))?;
+            write(&file, &pem, true, durable).map_err(|error| at(&file, &error))?;
         }
         Ok(Self { issuer: Issuer::new(params, key), file })
     }

@@ -14,13 +14,13 @@ use crate::model::keys::Keys;
 const BACKLOG: i32 = 4096;
 
 /// What is known of a connection from the port that it came to.
-pub struct Door {
+pub struct Entrance {
     pub listener: Listener,
     pub namespace: Option<String>,
 }
 
 pub struct Sockets {
-    pub open: Vec<(TcpListener, Arc<Door>)>,
+    pub open: Vec<(TcpListener, Arc<Entrance>)>,
     ports: BTreeMap<Listener, u16>,
     bind: Option<IpAddr>,
 }
@@ -68,7 +68,7 @@ impl Sockets {
             let asked = config.ports.get(&listener);
             let usual = Port::Number(if config.standard_ports { listener.name_and_port().1 } else { 0 });
             let Port::Number(port) = *asked.unwrap_or(&usual) else { continue };
-            match sockets.add(port, Door { listener, namespace: None }) {
+            match sockets.add(port, Entrance { listener, namespace: None }) {
                 Ok(port) => drop(sockets.ports.insert(listener, port)),
                 Err(error) => {
                     let why = format!(
@@ -82,18 +82,18 @@ impl Sockets {
             }
         }
         for (namespace, port) in &config.namespace_ports {
-            let door = Door { listener: Listener::Amqp, namespace: Some(namespace.clone()) };
-            sockets.add(*port, door).map_err(|error| {
+            let entrance = Entrance { listener: Listener::Amqp, namespace: Some(namespace.clone()) };
+            sockets.add(*port, entrance).map_err(|error| {
                 format!("the port {port} of namespace '{namespace}' cannot be used: {error}")
             })?;
         }
         Ok(sockets)
     }
 
-    fn add(&mut self, port: u16, door: Door) -> io::Result<u16> {
-        let (sockets, door) = (listen_on(self.bind, port)?, Arc::new(door));
+    fn add(&mut self, port: u16, entrance: Entrance) -> io::Result<u16> {
+        let (sockets, entrance) = (listen_on(self.bind, port)?, Arc::new(entrance));
         let port = sockets[0].local_addr()?.port();
-        self.open.extend(sockets.into_iter().map(|socket| (socket, door.clone())));
+        self.open.extend(sockets.into_iter().map(|socket| (socket, entrance.clone())));
         Ok(port)
     }
 

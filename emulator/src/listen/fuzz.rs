@@ -29,9 +29,9 @@ pub const HTTP_REQUESTS: Parser = (
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_time().build().unwrap());
 
-static ROUTER: LazyLock<axum::Router> = LazyLock::new(|| {
+static ROUTERS: LazyLock<http::Routers> = LazyLock::new(|| {
     let endpoints = r#"{"connection_string": "", "blob_connection_string": "", "http": "http://localhost"}"#;
-    http::router(OPEN.clone(), serde_json::from_str::<Endpoints>(endpoints).unwrap(), Vec::new())
+    http::Routers::new(OPEN.clone(), serde_json::from_str::<Endpoints>(endpoints).unwrap(), Vec::new())
 });
 
 fn request(piece: &[u8]) -> Option<Request<Body>> {
@@ -49,11 +49,12 @@ fn request(piece: &[u8]) -> Option<Request<Body>> {
 fn succeeds(request: Request<Body>) -> bool {
     let path = request.uri().path();
     let response = if path.starts_with(&format!("/{NAMESPACE}/")) {
-        RUNTIME.block_on(blob::serve(OPEN.clone(), request, None)).ok()
+        RUNTIME.block_on(blob::serve(&OPEN, request, None)).ok()
     // Other changes would outlast the input, and a storage account could name any host or directory.
     } else if request.method() == Method::GET || path.starts_with("/ab/") || path == "/api/v1/hubs/ab/events"
     {
-        RUNTIME.block_on(TowerToHyperService::new(ROUTER.clone()).call(request)).ok()
+        let router = if http::is_send(&request) { &ROUTERS.send } else { &ROUTERS.admin };
+        RUNTIME.block_on(TowerToHyperService::new(router.clone()).call(request)).ok()
     } else {
         None
     };

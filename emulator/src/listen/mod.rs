@@ -5,6 +5,7 @@ mod authority;
 mod bind;
 #[cfg(any(test, feature = "internals"))]
 pub mod fuzz;
+mod routes;
 mod tls;
 mod unread;
 mod websocket;
@@ -27,8 +28,10 @@ use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
-pub use bind::{Door, Sockets};
+pub use bind::{Entrance, Sockets};
 pub use tls::Tls;
+
+use routes::Route;
 
 use crate::broker::{Broker, Greeting};
 use crate::model::kafka::address::Advertised;
@@ -39,26 +42,10 @@ const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Fronts {
     pub broker: Arc<Broker>,
-    pub admin: axum::Router,
+    pub http: http::Routers,
     pub tls: Tls,
     pub allowed_hosts: Vec<String>,
     pub kafka_advertised: Option<Advertised>,
-}
-
-impl Fronts {
-    /// An error ends the connection without an answer.
-    async fn answer(&self, request: hyper::Request<Incoming>, door: &Door) -> io::Result<Response> {
-        let request = unread::drain_on_drop(request);
-        if door.listener == crate::Listener::Blob || blob::claims(&request) {
-            let objection = http::objection(request.headers(), &self.allowed_hosts);
-            return blob::serve(self.broker.clone(), request, objection).await;
-        }
-        let Ok(response) = TowerToHyperService::new(self.admin.clone()).call(request).await;
-        match response.extensions().get::<http::Unanswered>() {
-            Some(_) => Err(ErrorKind::ConnectionReset.into()),
-            None => Ok(response),
-        }
-    }
 }
 
 /// A connection, with or without TLS.
@@ -88,10 +75,12 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn accept(self: Arc<Self>, socket: TcpListener, door: Arc<Door>) {
+    pub async fn accept(self: Arc<Self>, socket: TcpListener, entrance: Arc<Entrance>) {
         while let Some(accepted) = self.stop.run_until_cancelled(socket.accept()).await {
             match accepted {
-                Ok((stream, _)) => drop(self.tasks.spawn(self.clone().serve_socket(stream, door.clone()))),
+                Ok((stream, _)) => {
+                    drop(self.tasks.spawn(self.clone().serve_socket(stream, entrance.clone())))
+                }
                 Err(error) => {
                     // Most likely out of descriptors, which only time mends.
                     tracing::warn!("a connection could not be accepted: {error}");
@@ -101,7 +90,7 @@ impl Server {
         }
     }
 
-    async fn serve_socket(self: Arc<Self>, stream: TcpStream, door: Arc<Door>) {
+    async fn serve_socket(self: Arc<Self>, stream: TcpStream, entrance: Arc<Entrance>) {
         // Opening a link takes several small round trips.
         let _ = stream.set_nodelay(true);
         let mut first = [0];
@@ -109,7 +98,7 @@ impl Server {
         // Probes connect and leave without a byte, which is no error.
         let Some(Ok(Ok(1))) = self.stop.run_until_cancelled(peek).await else { return };
         if first[0] != tls::HANDSHAKE {
-            return self.serve(stream, first[0], door, None).await;
+            return self.serve(stream, first[0], entrance, None).await;
         }
         let handshake = async {
             let (stream, host) = self.fronts.wait().await.tls.accept(stream).await?;
@@ -121,7 +110,7 @@ impl Server {
         // Boxed, so that plain connections do not carry room for it.
         match self.stop.run_until_cancelled(timeout(FIRST_BYTE_TIMEOUT, Box::pin(handshake))).await {
             Some(Ok(Ok((stream, Some(first), host)))) => {
-                Box::pin(self.serve(stream, first, door, host)).await
+                Box::pin(self.serve(stream, first, entrance, host)).await
             }
             Some(Ok(Err(error))) => {
                 tracing::warn!("a TLS handshake failed: {error}. Does the client trust the CA?")
@@ -135,14 +124,16 @@ impl Server {
         self: Arc<Self>,
         mut stream: impl Transport,
         first: u8,
-        door: Arc<Door>,
+        entrance: Arc<Entrance>,
         host: Option<String>,
     ) {
         let served = match first {
-            byte if speaks_http(byte) => return self.serve_http(stream, door).await,
+            byte if speaks_http(byte) => return self.serve_http(stream, entrance).await,
             // Boxed, so that other connections do not carry room for it.
-            byte if speaks_kafka(byte, &door) => Box::pin(self.serve_kafka(&mut stream, &door, host)).await,
-            _ => self.serve_amqp(&mut stream, &door, host).await,
+            byte if speaks_kafka(byte, &entrance) => {
+                Box::pin(self.serve_kafka(&mut stream, &entrance, host)).await
+            }
+            _ => self.serve_amqp(&mut stream, &entrance, host).await,
         };
         if served.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset) {
             let _ = socket2::SockRef::from(stream.socket()).set_linger(Some(Duration::ZERO));
@@ -152,12 +143,12 @@ impl Server {
     async fn serve_amqp(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
-        door: &Door,
+        entrance: &Entrance,
         host: Option<String>,
     ) -> io::Result<()> {
         let Some(fronts) = self.stop.run_until_cancelled(self.fronts.wait()).await else { return Ok(()) };
         let client = fronts.broker.connect(Greeting {
-            port_namespace: door.namespace.clone(),
+            port_namespace: entrance.namespace.clone(),
             host,
             ..Greeting::default()
         });
@@ -167,25 +158,50 @@ impl Server {
     async fn serve_kafka(
         &self,
         stream: &mut impl Transport,
-        door: &Door,
+        entrance: &Entrance,
         host: Option<String>,
     ) -> io::Result<()> {
         let Some(fronts) = self.stop.run_until_cancelled(self.fronts.wait()).await else { return Ok(()) };
         let (local, peer) = (stream.socket().local_addr()?, stream.socket().peer_addr()?);
         let arrival = kafka::Arrival { local, peer, advertised: fronts.kafka_advertised.clone() };
         let client = fronts.broker.connect(Greeting {
-            port_namespace: door.namespace.clone(),
+            port_namespace: entrance.namespace.clone(),
             host,
             ..Greeting::default()
         });
         kafka::serve(stream, client, arrival, &self.stop).await
     }
 
+    /// An error ends the connection without an answer.
+    async fn answer(
+        self: &Arc<Self>,
+        fronts: &Fronts,
+        request: hyper::Request<Incoming>,
+        entrance: Arc<Entrance>,
+    ) -> io::Result<Response> {
+        let router = match Route::of(&request, &entrance) {
+            Route::WebSocket => return Ok(self.upgrade_to_amqp(fronts, request, entrance)),
+            Route::Blob => {
+                let objection = http::objection(request.headers(), &fronts.allowed_hosts);
+                return blob::serve(&fronts.broker, unread::drain_on_drop(request), objection).await;
+            }
+            Route::Send => &fronts.http.send,
+            Route::Console => &fronts.http.console,
+            Route::Admin => &fronts.http.admin,
+        };
+        let Ok(response) =
+            TowerToHyperService::new(router.clone()).call(unread::drain_on_drop(request)).await;
+        match response.extensions().get::<http::Unanswered>() {
+            Some(_) => Err(ErrorKind::ConnectionReset.into()),
+            None => Ok(response),
+        }
+    }
+
     fn upgrade_to_amqp(
         self: &Arc<Self>,
         fronts: &Fronts,
         request: hyper::Request<Incoming>,
-        door: Arc<Door>,
+        entrance: Arc<Entrance>,
     ) -> Response {
         if http::is_foreign_page(request.headers(), &fronts.allowed_hosts) {
             let why = "a page on another site may not use this emulator, unless --allow-host names that site";
@@ -197,7 +213,7 @@ impl Server {
             let (server, upgrade) = (self.clone(), hyper::upgrade::on(request));
             self.tasks.spawn(async move {
                 let stream = websocket::ByteStream::new(TokioIo::new(upgrade.await.ok()?)).await;
-                server.serve_amqp(stream, &door, None).await.ok()
+                server.serve_amqp(stream, &entrance, None).await.ok()
             });
         }
         answer
@@ -206,21 +222,18 @@ impl Server {
     async fn serve_http(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        door: Arc<Door>,
+        entrance: Arc<Entrance>,
     ) {
         let service = service_fn(|mut request: hyper::Request<Incoming>| {
             let arrival = http::Arrival {
-                at_amqp_port: door.listener == crate::Listener::Amqp,
-                namespace: door.namespace.clone(),
+                at_amqp_port: entrance.listener == crate::Listener::Amqp,
+                namespace: entrance.namespace.clone(),
             };
             request.extensions_mut().insert(arrival);
-            let (server, door) = (self.clone(), door.clone());
+            let (server, entrance) = (self.clone(), entrance.clone());
             async move {
                 match server.fronts.get() {
-                    Some(fronts) if websocket::is_asked_for(&request) => {
-                        Ok(server.upgrade_to_amqp(fronts, request, door))
-                    }
-                    Some(fronts) => fronts.answer(request, &door).await,
+                    Some(fronts) => server.answer(fronts, request, entrance).await,
                     None => Ok(http::starting()),
                 }
             }
@@ -235,8 +248,8 @@ impl Server {
 
 /// A Kafka connection starts with the four-byte length of a short request. At Kafka's own port, whatever no
 /// other front knows is for Kafka to refuse.
-fn speaks_kafka(first_byte: u8, door: &Door) -> bool {
-    first_byte == 0 || (door.listener == crate::Listener::Kafka && first_byte != b'A')
+fn speaks_kafka(first_byte: u8, entrance: &Entrance) -> bool {
+    first_byte == 0 || (entrance.listener == crate::Listener::Kafka && first_byte != b'A')
 }
 
 /// No HTTP method starts with the `A` of `AMQP`.

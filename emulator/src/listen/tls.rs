@@ -87,10 +87,10 @@ impl Tls {
         })
     }
 
-    pub fn generated(settings: &TlsSettings, data: &Path) -> Result<Self, String> {
+    pub fn generated(settings: &TlsSettings, data: &Path, durable: bool) -> Result<Self, String> {
         let local = ["localhost", "127.0.0.1", "::1"].map(String::from);
         Ok(Self::Generated {
-            authority: Box::new(Authority::open(data)?),
+            authority: Box::new(Authority::open(data, durable)?),
             names: local.into_iter().chain(settings.names.iter().cloned()).collect(),
             issued: Mutex::new(LruCache::sparse(MAX_CERTIFICATES)),
         })

@@ -93,6 +93,8 @@ impl Service {
 /// What one credential allows.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Grant {
+    /// The key that it comes from, by the key of its name.
+    pub key: String,
     /// The one namespace that it is good in, if it is not good in all.
     pub namespace: Option<String>,
     pub scope: Scope,
@@ -140,6 +142,10 @@ impl Grants {
         Ok(())
     }
 
+    pub fn revoke(&mut self, key: &str) {
+        self.0.retain(|grant, _| grant.key != key);
+    }
+
     /// When the last of them lapses, of those that are good in `namespace` and give `right` over anything.
     pub fn last_expiry(&self, namespace: &str, right: Option<Right>) -> Option<Timestamp> {
         let fits = |grant: &Grant| {
@@ -171,8 +177,12 @@ mod tests {
 
     fn holding(uri: &str, right: Right, expires: i64) -> Grants {
         let mut grants = Grants::default();
-        let grant =
-            Grant { namespace: Some("ns".into()), scope: Scope::of_uri(uri), rights: Rights::of([right]) };
+        let grant = Grant {
+            key: "k".into(),
+            namespace: Some("ns".into()),
+            scope: Scope::of_uri(uri),
+            rights: Rights::of([right]),
+        };
         grants.add(grant, Timestamp(expires), Timestamp(0)).unwrap();
         grants
     }

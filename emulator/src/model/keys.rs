@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use ring::{digest, hmac};
+use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 use super::names;
@@ -37,7 +38,8 @@ impl FromStr for Auth {
 }
 
 /// Something that a key allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Right {
     /// Sending events.
@@ -73,6 +75,11 @@ impl Rights {
             Right::Manage => 0b111,
         };
         Self(rights.into_iter().fold(0, |all, right| all | bits(right)))
+    }
+
+    pub fn list(self) -> Vec<Right> {
+        let some = [Right::Send, Right::Listen].into_iter().filter(|right| self.allow(*right));
+        if self.allow(Right::Manage) { vec![Right::Manage] } else { some.collect() }
     }
 
     pub fn allow(self, right: Right) -> bool {
@@ -177,7 +184,8 @@ impl fmt::Debug for Key {
 /// Every key of an emulator.
 #[derive(Clone, Debug, Default)]
 pub struct Keys {
-    pub auth: Auth,
+    /// Unless it is chosen, a key of the user's own is checked, and the well-known one is not.
+    pub auth: Option<Auth>,
     /// With none, the well-known key stands in.
     given: Vec<Key>,
 }
@@ -200,7 +208,7 @@ impl Keys {
     }
 
     pub fn are_checked(&self) -> bool {
-        self.auth == Auth::Strict
+        self.auth.map_or(!self.given.is_empty(), |auth| auth == Auth::Strict)
     }
 
     /// Whether they keep anybody out.
@@ -208,15 +216,23 @@ impl Keys {
         self.are_checked() && self.root().secret != WELL_KNOWN.1
     }
 
+    /// Where none is checked, anyone may ask for a connection string, so they all have the well-known secret.
+    pub fn all(&self) -> Vec<Key> {
+        let shown = |key: &Key| Key {
+            secret: if self.are_checked() { &key.secret } else { WELL_KNOWN.1 }.into(),
+            ..key.clone()
+        };
+        if self.given.is_empty() { vec![Key::default()] } else { self.given.iter().map(shown).collect() }
+    }
+
     /// The one in the emulator's own connection string.
     pub fn root(&self) -> Key {
-        self.given.iter().find(|key| key.allows(Right::Manage)).cloned().unwrap_or_default()
+        self.all().into_iter().find(|key| key.allows(Right::Manage)).unwrap_or_default()
     }
 
     /// A key that is good in every namespace.
     pub fn named(&self, name: &str) -> Option<Key> {
-        let is_it = |key: &Key| key.name.eq_ignore_ascii_case(name);
-        self.given.iter().find(|key| is_it(key)).cloned().or_else(|| Some(self.root()).filter(is_it))
+        self.all().into_iter().find(|key| key.name.eq_ignore_ascii_case(name))
     }
 
     /// The key whose name chooses a namespace or an alias. It is derived, so that it needs no storing and does not
@@ -255,7 +271,7 @@ mod tests {
 
     #[test]
     fn own_keys_retire_the_well_known_one_and_each_namespace_gets_another() {
-        let mut keys = Keys { auth: Auth::Strict, given: Vec::new() };
+        let mut keys = Keys { auth: Some(Auth::Strict), given: Vec::new() };
         assert!(keys.named(WELL_KNOWN.0).is_some() && keys.of_namespace("a").has_secret(WELL_KNOWN.1));
         keys.add(Key::new("admin", "secret"));
         assert!(keys.named(WELL_KNOWN.0).is_none());

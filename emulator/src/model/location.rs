@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 
 use super::names::{nearest, printable};
 use super::refusal::Refusal;
@@ -141,6 +141,27 @@ impl Location {
                 "give dir:PATH, scratch, an Azure Storage connection string with AccountName or BlobEndpoint, or \
                  Bucket=NAME;AccessKeyId=ID;SecretAccessKey=KEY for S3",
             ))
+        }
+    }
+
+    /// Where it is, as `dir:PATH` or a URL.
+    pub fn place(&self) -> String {
+        if let Self::Directory(path) = self { format!("dir:{}", path.display()) } else { self.to_string() }
+    }
+
+    /// Whether it is at a place, as [`Self::place`] gives them, or inside it.
+    pub fn is_under(&self, place: &str) -> bool {
+        match self {
+            Self::Directory(path) => place
+                .strip_prefix("dir:")
+                .and_then(|place| path.strip_prefix(place).ok())
+                .is_some_and(|rest| rest.components().all(|part| matches!(part, Component::Normal(_)))),
+            _ => (self.to_string() + "/").strip_prefix(place.trim_end_matches('/')).is_some_and(|rest| {
+                rest.starts_with('/')
+                    && !rest.starts_with("//")
+                    && !rest.contains("..")
+                    && place.contains("://")
+            }),
         }
     }
 

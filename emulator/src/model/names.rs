@@ -16,6 +16,7 @@ pub enum Kind {
     Fault,
     Account,
     Container,
+    Key,
 }
 
 impl Kind {
@@ -29,6 +30,7 @@ impl Kind {
             Self::Fault => "fault",
             Self::Account => "storage account",
             Self::Container => "Blob container",
+            Self::Key => "key",
         }
     }
 
@@ -38,6 +40,7 @@ impl Kind {
             Self::Hub | Self::Group => (256, "._-/"),
             Self::Namespace | Self::Alias | Self::Region | Self::Fault | Self::Account => (63, "._-"),
             Self::Container => (63, "-"),
+            Self::Key => (256, "._-"),
         }
     }
 

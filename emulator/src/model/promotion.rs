@@ -78,12 +78,14 @@ impl Replication {
     }
 
     /// Promotes `to`, and returns a cut for each of `logs`. A planned promotion is this once the lag is zero.
+    /// `widen` may move a forced promotion's cuts towards the logs' ends.
     pub fn promote(
         &mut self,
         to: &str,
         cause: Cause,
         logs: &[impl LogView],
         now: Timestamp,
+        widen: impl FnOnce(&mut [Boundary]),
     ) -> Result<Vec<Cut>, Refusal> {
         let index = self.check_promotion(to, now)?;
         let before = self.secondaries[index].clone();
@@ -106,10 +108,12 @@ impl Replication {
         }
         (rejoining.paused, rejoining.seeded) = (false, true);
 
-        let mut cuts = Vec::with_capacity(logs.len());
-        for log in logs {
-            // A planned promotion can find a mark short of the end only where the rest has expired.
-            let at = if cause == Cause::Forced { promoted.floor(log.key()) } else { log.end() };
+        // A planned promotion can find a mark short of the end only where the rest has expired.
+        let end =
+            |log| if cause == Cause::Forced { promoted.floor(LogView::key(log)) } else { LogView::end(log) };
+        let (mut ends, mut cuts) = (Vec::from_iter(logs.iter().map(end)), Vec::with_capacity(logs.len()));
+        widen(&mut ends);
+        for (log, at) in logs.iter().zip(ends) {
             let cut = Cut::back_to(at, self, log)?;
             for (other, secondary) in self.secondaries.iter_mut().enumerate() {
                 let mark = if other == index { cut.at } else { secondary.floor(log.key()).earlier(cut.at) };

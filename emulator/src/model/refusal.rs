@@ -83,7 +83,10 @@ pub enum Refusal {
     TimedOut(String),
     #[error("The emulator's disk is full, so nothing was stored: {0}")]
     DiskFull(String),
-    /// The store failed, or found damage.
+    /// Trying again cannot help.
+    #[error("{0}")]
+    Damaged(String),
+    /// The store failed.
     #[error("{0}")]
     Internal(String),
 }
@@ -123,6 +126,7 @@ impl Refusal {
             Self::Disabled(_) => "disabled",
             Self::TimedOut(_) => "timed-out",
             Self::DiskFull(_) => "disk-full",
+            Self::Damaged(_) => "damaged",
             Self::Internal(_) => "internal",
         }
     }

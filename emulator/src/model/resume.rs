@@ -149,7 +149,8 @@ impl Resolver<'_> {
     }
 
     fn by_number(&self, sequence: i64, cursor: &Cursor) -> Result<Start, Refusal> {
-        if sequence <= self.end.last_sequence() {
+        let is_in_a_hole = |number| self.history.past_holes(SequenceNumber(number)).0 > number;
+        if sequence <= self.end.last_sequence() || u64::try_from(sequence).is_ok_and(is_in_a_hole) {
             return Ok(Start::Sequence(SequenceNumber(first_wanted(sequence, cursor))));
         }
         Err(match cursor.place {
@@ -181,7 +182,10 @@ impl Resolver<'_> {
             }
         }
         let logical = offset.saturating_sub(base as i64);
-        if logical > self.end.last.map_or(-1, |last| last.offset.0 as i64) {
+        let lost_at_the_end = self.end.offset.0 as i64..self.history.next_offset(&self.end).0 as i64;
+        if logical > self.end.last.map_or(-1, |last| last.offset.0 as i64)
+            && !lost_at_the_end.contains(&logical)
+        {
             return Err(self.past_the_last_offset(OffsetForm::Legacy, cursor));
         }
         Ok(Start::Offset(Offset(first_wanted(logical, cursor))))

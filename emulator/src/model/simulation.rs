@@ -220,7 +220,7 @@ impl World {
         if cause == Cause::Planned || self.geo.mode() == Mode::Synchronous {
             ensure!(lacking, 0, "events lost by a planned or synchronous failover");
         }
-        let cuts = self.geo.promote(to, cause, &self.logs, now).unwrap();
+        let cuts = self.geo.promote(to, cause, &self.logs, now, |_| ()).unwrap();
         ensure!(
             cuts.iter().flat_map(|cut| &cut.losses).map(|loss| loss.events).sum::<u64>(),
             lacking,

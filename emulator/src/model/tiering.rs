@@ -9,6 +9,7 @@ use super::refusal::Refusal;
 
 /// A copy holds its chunk in memory, and an open chunk cannot leave the disk, so tiered chunks are small.
 const DEFAULT_CHUNK_BYTES: u64 = 8 << 20;
+const LEAST_CEILING_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
@@ -48,6 +49,23 @@ impl Limits {
     /// The size at which a chunk closes while tiering is on, in a store that otherwise uses `untiered`.
     pub fn chunk_bytes(&self, untiered: u64) -> u64 {
         self.chunk_bytes.unwrap_or(untiered.min(DEFAULT_CHUNK_BYTES))
+    }
+
+    /// How much the local files may take before sends are refused. Copying needs some room to work in.
+    pub fn ceiling(&self, chunk_bytes: u64) -> u64 {
+        self.local_bytes.max(2 * chunk_bytes).clamp(LEAST_CEILING_BYTES, 1 << 60)
+    }
+
+    /// How many of the `open` chunks, given by size and largest first, must close now. An open chunk cannot be
+    /// copied, so many partitions could otherwise use up the local size for good.
+    pub fn early_closes(&self, chunk_bytes: u64, open: &[u64]) -> usize {
+        let (allowed, mut left) = (self.ceiling(chunk_bytes) / 2, open.iter().sum::<u64>());
+        let must_close = |bytes: &&u64| {
+            let closes = left > allowed;
+            left -= **bytes;
+            closes
+        };
+        open.iter().take_while(must_close).count()
     }
 
     /// How many of the `copied` chunks, given oldest first as size and age, must now lose their local files.

@@ -3,22 +3,22 @@
 //! A chunk opens with the state of the log at that point, so that one chunk is enough to rebuild the rest.
 //! Its index is written when it closes and at a clean stop, and can always be rebuilt from the chunk.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::FORMAT;
+use super::disk::{Disk, DiskFile};
 use super::error::{At, StoreError};
-use super::files::read_at;
 use super::record::{HEADER_BYTES, Header, Protocol};
 use crate::model::kafka::producers::Aborted;
 use crate::model::position::{Boundary, MAX_COUNTER, Segment, SequenceNumber};
 use crate::model::producers::Producers;
 
+/// Of chunks and their indexes, here and in the remote tier.
+const FORMAT: u32 = 1;
 const CHUNK_MAGIC: &[u8; 8] = b"HUBSIM-C";
 const INDEX_MAGIC: &[u8; 8] = b"HUBSIM-I";
 /// Magic, format, length and checksum.
@@ -88,25 +88,16 @@ impl Chunk {
         Self { meta, index: Vec::new(), producers, aborted: Vec::new() }
     }
 
-    pub fn create(
-        path: &Path,
-        id: u64,
-        start: Boundary,
-        segment: Segment,
-        producers: Producers,
-    ) -> Result<Self, StoreError> {
+    /// An empty chunk, and all that its file holds.
+    pub fn new(id: u64, start: Boundary, segment: Segment, producers: Producers) -> (Self, Vec<u8>) {
         let head = Head { start, segment, producers };
         let bytes = seal(CHUNK_MAGIC, &head);
-        if let Err(error) = fs::write(path, &bytes) {
-            let _ = fs::remove_file(path);
-            return Err(error).at(path);
-        }
-        Ok(Self::headed(id, head, bytes.len() as u64))
+        (Self::headed(id, head, bytes.len() as u64), bytes)
     }
 
     /// The chunk as it was before its first record. `None` if the file ends before its head does.
-    pub fn read_head(path: &Path, id: u64) -> Result<Option<Self>, StoreError> {
-        match unseal(path, CHUNK_MAGIC)?.map(|(head, length)| Self::headed(id, head, length)) {
+    pub fn read_head(disk: &dyn Disk, path: &Path, id: u64) -> Result<Option<Self>, StoreError> {
+        match unseal(disk, path, CHUNK_MAGIC)?.map(|(head, length)| Self::headed(id, head, length)) {
             Some(chunk) if !chunk.is_possible() => {
                 Err(StoreError::Damaged { path: path.into(), position: 0, what: "its head is impossible" })
             }
@@ -115,8 +106,8 @@ impl Chunk {
     }
 
     /// `None` if there is no usable index, which only costs a longer walk.
-    pub fn read_index(path: &Path) -> Option<Self> {
-        let (chunk, _): (Self, _) = unseal(path, INDEX_MAGIC).ok()??;
+    pub fn read_index(disk: &dyn Disk, path: &Path) -> Option<Self> {
+        let (chunk, _): (Self, _) = unseal(disk, path, INDEX_MAGIC).ok()??;
         let is_its_own = path == index_path(path.parent()?, chunk.meta.id);
         (is_its_own && chunk.is_possible()).then_some(chunk)
     }
@@ -133,8 +124,8 @@ impl Chunk {
             && self.index.iter().map(|entry| entry.before).chain([start, end]).all(is_in_range)
     }
 
-    pub fn write_index(&self, path: &Path) -> Result<(), StoreError> {
-        fs::write(path, seal(INDEX_MAGIC, self)).at(path)
+    pub fn write_index(&self, disk: &(dyn Disk + 'static), path: &Path) -> Result<(), StoreError> {
+        disk.write(path, &seal(INDEX_MAGIC, self)).map(drop).at(path)
     }
 
     /// Takes note of the record that now lies at the chunk's end.
@@ -175,11 +166,14 @@ fn seal(magic: &[u8; 8], value: &impl Serialize) -> Vec<u8> {
 }
 
 /// The sealed value at the start of a file, and its length. `None` if the file is too short to hold one.
-fn unseal<T: DeserializeOwned>(path: &Path, magic: &[u8; 8]) -> Result<Option<(T, u64)>, StoreError> {
+fn unseal<T: DeserializeOwned>(
+    disk: &dyn Disk,
+    path: &Path,
+    magic: &[u8; 8],
+) -> Result<Option<(T, u64)>, StoreError> {
     let damaged = |what| StoreError::Damaged { path: path.into(), position: 0, what };
-    let file = File::open(path).at(path)?;
-    let mut preamble = Vec::new();
-    (&file).take(PREAMBLE_BYTES).read_to_end(&mut preamble).at(path)?;
+    let file = disk.open(path).at(path)?;
+    let preamble = file.read(0, PREAMBLE_BYTES).at(path)?;
     if (preamble.len() as u64) < PREAMBLE_BYTES {
         return Ok(None);
     }
@@ -187,10 +181,9 @@ fn unseal<T: DeserializeOwned>(path: &Path, magic: &[u8; 8]) -> Result<Option<(T
         preamble.strip_prefix(magic).ok_or_else(|| damaged("it does not start as hubsim's files do"))?;
     let [found, length, checksum] = [(); 3].map(|()| words.get_u32_le());
     if found > FORMAT {
-        return Err(StoreError::NewerFormat { path: path.into(), found });
+        return Err(StoreError::NewerFormat { path: path.into(), found, known: FORMAT });
     }
-    let mut json = Vec::new();
-    (&file).take(length.min(16 << 20).into()).read_to_end(&mut json).at(path)?;
+    let json = file.read(PREAMBLE_BYTES, length.min(16 << 20).into()).at(path)?;
     match serde_json::from_slice(&json) {
         Ok(value) if crc32fast::hash(&json) == checksum => {
             Ok(Some((value, PREAMBLE_BYTES + u64::from(length))))
@@ -202,14 +195,14 @@ fn unseal<T: DeserializeOwned>(path: &Path, magic: &[u8; 8]) -> Result<Option<(T
 
 /// Reads headers through a small window, so that neither many small records nor a few large ones cost much.
 pub struct Headers<'a> {
-    file: &'a File,
+    file: &'a dyn DiskFile,
     length: u64,
     window: Vec<u8>,
     window_at: u64,
 }
 
 impl<'a> Headers<'a> {
-    pub fn new(file: &'a File, length: u64) -> Self {
+    pub fn new(file: &'a dyn DiskFile, length: u64) -> Self {
         Self { file, length, window: Vec::new(), window_at: 0 }
     }
 
@@ -222,7 +215,7 @@ impl<'a> Headers<'a> {
         if position < self.window_at || end > self.window_at + self.window.len() as u64 {
             self.window.resize((self.length - position).min(SCAN_WINDOW as u64) as usize, 0);
             self.window_at = position;
-            read_at(self.file, position, &mut self.window)?;
+            self.file.read_at(position, &mut self.window)?;
         }
         Ok(Header::decode(&self.window[(position - self.window_at) as usize..]))
     }

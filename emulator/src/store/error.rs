@@ -2,27 +2,41 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::remote::{Download, RemoteError};
 use crate::model::refusal::Refusal;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("{}: {error}", path.display())]
-    Io { path: PathBuf, error: std::io::Error },
+    Io { path: PathBuf, error: Arc<std::io::Error> },
     #[error("{} is damaged at byte {position}: {what}", path.display())]
     Damaged { path: PathBuf, position: u64, what: &'static str },
     #[error("the catalogue in {} cannot be used: {what}", path.display())]
     Catalogue { path: PathBuf, what: String },
     #[error("the data directory {} cannot be written: {error}. Let this user write there, or choose another", path.display())]
-    Unwritable { path: PathBuf, error: std::io::Error },
+    Unwritable { path: PathBuf, error: Arc<std::io::Error> },
     #[error("the data directory {} is in use by another hubsim", .0.display())]
     InUse(PathBuf),
     #[error(
-        "{} was written in format {found}, and this hubsim reads only up to format {}; use a newer hubsim",
-        path.display(), super::FORMAT
+        "{} was written in format {found}, and this hubsim reads only up to format {known}; use a newer hubsim",
+        path.display()
     )]
-    NewerFormat { path: PathBuf, found: u32 },
+    NewerFormat { path: PathBuf, found: u32, known: u32 },
+    #[error("{} is not a hubsim data directory", .0.display())]
+    NotData(PathBuf),
+    #[error(
+        "A sync of the disk failed ({0}), so what was written before it may be lost. Nothing more is stored until \
+         the emulator is started again."
+    )]
+    SyncFailed(String),
+    #[error("The emulator is stopping.")]
+    Stopping,
+    #[error(
+        "The local size of tiered storage is used up, by events that have yet to be copied to an account."
+    )]
+    LocalSizeReached,
     /// Not here yet. Let go of the log, wait for this, and ask again.
     #[error("The events are being fetched from the remote tier.")]
     Fetching(Download),
@@ -42,6 +56,10 @@ impl From<StoreError> for Refusal {
             StoreError::Fetching(_) | StoreError::Remote(RemoteError::Unavailable { .. }) => {
                 Self::Busy { wait_seconds: 1, why: error.to_string() }
             }
+            StoreError::LocalSizeReached => Self::busy(error.to_string()),
+            StoreError::Damaged { .. } => {
+                Self::Damaged(format!("{error}. 'hubsim data check' says what is lost"))
+            }
             _ => Self::Internal(error.to_string()),
         }
     }
@@ -53,6 +71,6 @@ pub(super) trait At<T> {
 
 impl<T> At<T> for std::io::Result<T> {
     fn at(self, path: &Path) -> Result<T, StoreError> {
-        self.map_err(|error| StoreError::Io { path: path.into(), error })
+        self.map_err(|error| StoreError::Io { path: path.into(), error: error.into() })
     }
 }

@@ -32,14 +32,12 @@ pub fn as_record(batch: &Batch<'_>, each: impl FnOnce(Record<'_>)) {
 /// `work` gets the paths that the pieces of an input stand for.
 fn in_new_partition<T>(work: impl FnOnce([PathBuf; 4]) -> T) -> T {
     let (directory, mut change) = (STORE.partition_path(KEY), Change::default());
-    Log::plan_new(KEY, Segment(0), &mut change);
-    STORE.catalogue.commit(change).unwrap();
+    Log::plan_new(&STORE, KEY, Segment(0), &mut change);
+    STORE.catalogue.note(change);
     fs::create_dir_all(&directory).unwrap();
     let (chunk, index) = (|id| chunk_path(&directory, id), |id| index_path(&directory, id));
     let outcome = work([chunk(0), index(0), chunk(1), index(1)]);
-    let mut change = Change::default();
-    STORE.plan_delete(KEY.hub, &mut change);
-    STORE.catalogue.commit(change).and_then(|()| STORE.finish_deletes()).unwrap();
+    STORE.empty_trash().and_then(|()| STORE.finish_deletes([KEY.hub])).unwrap();
     outcome
 }
 
@@ -49,7 +47,8 @@ pub fn recover_and_read(bytes: &[u8], each: fn(Record<'_>)) -> bool {
         for (path, piece) in paths.iter().zip(pieces(bytes)).filter(|(_, piece)| !piece.is_empty()) {
             fs::write(path, piece.strip_prefix(b"!").map_or_else(|| sealed(piece), Vec::from)).unwrap();
         }
-        Log::open(&STORE, KEY).and_then(|log| exercise(log, each)).is_ok()
+        let is_sound = Log::examine(&STORE, KEY, false).is_ok_and(|found| found.damage.is_empty());
+        Log::open(&STORE, KEY).and_then(|log| exercise(log, each)).is_ok() && is_sound
     })
 }
 
@@ -116,7 +115,7 @@ pub fn partitions(message: &[u8], kafka_batch: &[u8]) -> Vec<Vec<u8>> {
         {
             log.append(&batch, Timestamp(time)).unwrap();
         }
-        log.write_index().unwrap();
+        log.close().unwrap();
         paths.map(|path| fs::read(path).unwrap())
     });
     files.iter().for_each(|file| assert_eq!(&sealed(file), file, "the format has changed"));

@@ -11,7 +11,7 @@ use crate::model::time::Timestamp;
 
 pub const HEADER_BYTES: usize = 84;
 /// Lets recovery look for a header in damaged bytes without a checksum at every position.
-const MARK: u8 = 0xE7;
+pub(super) const MARK: u8 = 0xE7;
 const SPAN_BYTES: usize = 8;
 /// More than any batch can hold. Readers go through a record event by event.
 const MAX_COUNT: u32 = 1 << 22;

@@ -212,7 +212,8 @@ async fn synchronous_replication_begins_only_once_the_lag_is_zero() {
     send(&emulator, 1).await.unwrap();
     let mut change = ReplicationChange::default();
     change.sync = true;
-    assert_eq!(admin.change_replication(change).await.unwrap().mode, ReplicationMode::BecomingSynchronous);
+    assert_eq!(admin.change_replication(change).await.unwrap_err().code(), Some("conflict"));
+    assert_eq!(admin.geo_status().await.unwrap().mode, ReplicationMode::BecomingSynchronous);
     admin.advance_clock(Duration::from_secs(200)).await.unwrap();
     assert_eq!(admin.geo_status().await.unwrap().mode, ReplicationMode::Synchronous);
 }

@@ -19,6 +19,26 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("kafka", FRONT),
     ("listen", &["amqp", "blob", "http", "kafka", "config", "broker", "api", "model"]),
 ];
+/// The parts of the broker. Each may name only those before it.
+const PARTS: &[&str] = &[
+    "clock",
+    "signal",
+    "shared",
+    "waiting",
+    "journal",
+    "partition",
+    "faults",
+    "limits",
+    "connections",
+    "regions",
+    "keyring",
+    "entities",
+    "coordinator",
+    "blob",
+    "namespace",
+    "service",
+    "client",
+];
 const FRONT: &[&str] = &["broker", "codec", "timeline", "api", "model"];
 const WORLDLY: [&str; 7] = ["std::fs", "std::net", "std::io", "tokio", "rand::", "::now()", "std::env"];
 
@@ -79,8 +99,36 @@ fn no_module_reaches_upward_or_sideways() {
     assert_eq!(found, [""; 0]);
 }
 
+/// A part must say which other it names, so that what the broker exports cannot hide a way back.
+fn offences_of_part(part: &str, depth: usize, source: &str) -> Vec<String> {
+    let place =
+        PARTS.iter().position(|known| *known == part).unwrap_or_else(|| panic!("{part} has no place"));
+    let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+    let code = code.replace(&"super::".repeat(depth), "crate::broker::");
+    let named =
+        code.split("crate::broker::").skip(1).map(|rest| rest.split([':', ';', ')', ' ']).next().unwrap());
+    named.filter(|name| !PARTS[..=place].contains(name)).map(String::from).collect()
+}
+
+#[test]
+fn no_part_of_the_broker_reaches_back() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/broker");
+    let mut found = Vec::new();
+    for path in sources(&root).iter().filter(|path| **path != root.join("mod.rs")) {
+        let inside = path.strip_prefix(&root).unwrap().with_extension("");
+        let (part, depth) =
+            (inside.iter().next().unwrap(), inside.iter().filter(|name| *name != "mod").count());
+        let offences =
+            offences_of_part(part.to_str().unwrap(), depth, &std::fs::read_to_string(path).unwrap());
+        found.extend(offences.iter().map(|name| format!("{} uses {name}", path.display())));
+    }
+    assert_eq!(found, [""; 0]);
+}
+
 #[test]
 fn the_check_catches_what_it_is_for() {
     assert_eq!(offences("amqp", "use crate::{broker, http};\nuse crate::store::Log;"), ["http", "store"]);
     assert_eq!(offences("model", "let now = Instant::now();"), ["::now()"]);
+    let source = "use super::clock::Clock;\nuse super::namespace::Namespace;\nuse crate::broker::Broker;";
+    assert_eq!(offences_of_part("faults", 1, source), ["namespace", "Broker"]);
 }

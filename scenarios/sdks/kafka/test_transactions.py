@@ -1,5 +1,11 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Event
+from uuid import uuid4
+
 import pytest
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
 
 from hubsim_pytest import PATIENCE_SECONDS, wait_for
 from kafka_clients import TOPIC, send, texts
@@ -102,3 +108,44 @@ def test_an_abort_is_found_in_a_later_chunk(start, tmp_path, tmp_path_factory, t
     _, kafka = start(*flags)
     reader = kafka.reader(fetch_message_max_bytes=1000)
     assert [text.split()[0] for text in texts(reader, 3)] == ["kept"] * 3
+
+
+def test_a_forced_failover_never_leaves_half_a_transaction(kafka, namespace):
+    partitions = range(200)
+    namespace.create_hub("wide", len(partitions))
+    namespace.run("geo", "enable", "--regions", "east,west", "--delay", "100ms")
+    commits, stop = [], Event()
+
+    def transact():
+        while not stop.is_set():
+            with suppress(KafkaException):
+                producer = begun(kafka, linger_ms=0)
+                while not stop.is_set():
+                    name = uuid4().hex
+                    for partition in partitions:
+                        producer.produce("wide", name, partition=partition)
+                    producer.commit_transaction(PATIENCE_SECONDS)
+                    commits.append(name)
+                    producer.begin_transaction()
+
+    with ThreadPoolExecutor() as pool:
+        transacting = pool.submit(transact)
+        try:
+            for region in ["west", "east"] * 4:
+                wanted = len(commits) + 12
+                wait_for(lambda wanted=wanted: len(commits) >= wanted, "commits")
+                namespace.run("geo", "failover", "--to", region, "--forced")
+                namespace.run("geo", "delay", "100ms")
+        finally:
+            stop.set()
+        transacting.result()
+
+    begun(kafka).abort_transaction()
+    reader, seen, ended = kafka.consumer(enable_partition_eof=True), Counter(), set()
+    reader.assign([TopicPartition("wide", index, OFFSET_BEGINNING) for index in partitions])
+    while len(ended) < len(partitions):
+        message = reader.poll(PATIENCE_SECONDS)
+        ended.update([message.partition()] if message.error() else [])
+        seen.update([] if message.error() else [message.value()])
+    assert set(seen.values()) == {len(partitions)}
+    assert len(seen) < len(commits), "no failover cut a commit"

@@ -7,9 +7,10 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use hubsim_client::{ClientOptions, RetryOptions};
+use hubsim_emulator::unstable::Scratch;
 use hubsim_emulator::{Admin, AdminError, Auth, Builder, Emulator, Endpoints, Key, Listener, NewHub, Port};
 pub use journal::JournalReader;
-use tempfile::TempDir;
+use tokio_util::task::AbortOnDropHandle;
 
 /// The drill's own readers use this group, so that they neither displace the consumer nor count as it.
 pub const AUDIT_GROUP: &str = "hubsim-audit";
@@ -27,7 +28,7 @@ pub struct StageOptions {
 pub struct Stage {
     /// Declared before its directory, so that it stops before that goes.
     own: Option<Emulator>,
-    builder: Option<(Builder, TempDir)>,
+    builder: Option<(Builder, Scratch)>,
     /// For the namespace that the drill's clients reach now.
     pub admin: Admin,
     /// Every namespace that they have reached, or will.
@@ -40,27 +41,47 @@ pub struct Stage {
     /// How long a promotion keeps the namespace busy.
     pub switch_time: Duration,
     alias: Option<String>,
-    to_delete: Vec<String>,
+    to_delete: Vec<Lease>,
+}
+
+/// The emulator deletes a run's namespace once it has not heard from the run for this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
+/// A namespace that lasts only as long as the run, even if that is killed.
+struct Lease {
+    name: String,
+    _renewal: AbortOnDropHandle<()>,
+}
+
+impl Lease {
+    async fn take(admin: &Admin, name: &str) -> Result<Self, AdminError> {
+        admin.create_temporary_namespace(name, ABANDONED_AFTER).await?;
+        let admin = admin.in_namespace(name);
+        let renewal = tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(ABANDONED_AFTER / 6).await;
+                let _ = admin.namespace().await;
+            }
+        });
+        Ok(Self { name: name.into(), _renewal: AbortOnDropHandle::new(renewal) })
+    }
 }
 
 impl Stage {
     pub async fn open(options: &StageOptions) -> Result<Self, Box<dyn Error + Send + Sync>> {
         let (mut own, mut builder, mut to_delete) = (None, None, Vec::new());
-        let admin = match &options.admin {
-            Some(admin) => {
-                let name = options
-                    .namespace
-                    .clone()
-                    .unwrap_or_else(|| format!("drill-{:08x}", rand::random::<u32>()));
-                match admin.create_namespace(&name).await {
-                    Err(error) if error.code() == Some("exists") && options.namespace.is_some() => {}
-                    made => drop(made?),
-                }
-                to_delete.extend(options.namespace.is_none().then(|| name.clone()));
+        let admin = match (&options.admin, &options.namespace) {
+            (Some(admin), Some(name)) => match admin.create_namespace(name).await {
+                Err(error) if error.code() != Some("exists") => return Err(error.into()),
+                _ => admin.in_namespace(name),
+            },
+            (Some(admin), None) => {
+                let name = format!("drill-{:08x}", rand::random::<u32>());
+                to_delete.push(Lease::take(admin, &name).await?);
                 admin.in_namespace(name)
             }
-            None => {
-                let data = TempDir::with_prefix("hubsim-drill-")?;
+            (None, _) => {
+                let data = Scratch::new()?;
                 let described = describe(options).data(data.path());
                 let emulator = own.insert(described.clone().start().await?);
                 builder = Some((described, data));
@@ -114,11 +135,11 @@ impl Stage {
     pub async fn pair(&mut self) -> Result<(), AdminError> {
         let name = format!("drill-{:08x}", rand::random::<u32>());
         let secondary = format!("{name}-secondary");
+        self.to_delete.push(Lease::take(&self.admin, &secondary).await?);
         let alias = self.admin.pair_alias(&name, &secondary).await?;
         (self.connection_string, self.blob_connection_string) =
             (alias.connection_string, alias.blob_connection_string);
         self.namespaces.push(self.admin.in_namespace(&secondary));
-        self.to_delete.push(secondary);
         self.alias = Some(name);
         Ok(())
     }
@@ -167,8 +188,8 @@ impl Stage {
             if let Some(alias) = &self.alias {
                 let _ = self.admin.delete_alias(alias).await;
             }
-            for namespace in &self.to_delete {
-                let _ = self.admin.delete_namespace(namespace).await;
+            for lease in self.to_delete.drain(..) {
+                let _ = self.admin.delete_namespace(&lease.name).await;
             }
         }
     }

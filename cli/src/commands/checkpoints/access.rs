@@ -8,6 +8,7 @@ use hubsim_scenarios::unstable::{CheckpointSelection, Doctor};
 use crate::commands::Common;
 use crate::commands::target::impatient;
 use crate::failure::Failure;
+use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct Access {
@@ -49,6 +50,18 @@ fn token(variable: &str) -> Result<AccessToken, Failure> {
 }
 
 impl Access {
+    /// Says where a change is about to go, unless that is the emulator.
+    pub async fn announce_change(&self, common: &Common) -> Result<(), Failure> {
+        if self.store.is_some() {
+            note(format!(
+                "Writing to the container '{}' at {}.",
+                self.container,
+                self.store(common).await?.origin()
+            ));
+        }
+        Ok(())
+    }
+
     async fn store(&self, common: &Common) -> Result<BlobStore, Failure> {
         let text = match &self.store {
             Some(text) => text.clone(),

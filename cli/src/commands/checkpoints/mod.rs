@@ -134,6 +134,7 @@ impl Repair {
         };
         let backup = applied.then(|| self.backup.clone().unwrap_or_else(dated));
         if let Some(backup) = &backup {
+            self.access.announce_change(common).await?;
             doctor.apply(&plan, backup).await?;
         }
         let changes = count(plan.changes.len() as u64, "checkpoint");

@@ -165,6 +165,11 @@ impl Application {
         options = self.group.iter().fold(options, DrillOptions::group);
         options = self.container.iter().fold(options, DrillOptions::container);
         options = self.bodies.iter().fold(options, DrillOptions::bodies);
+        if let Some(store) =
+            self.store.as_ref().and_then(|text| hubsim_client::BlobStore::new(text, "any").ok())
+        {
+            crate::output::note(format!("Checkpoints are written to {}.", store.origin()));
+        }
         options = self.store.iter().fold(options, DrillOptions::store);
         options = self.advertise_host.iter().fold(options, DrillOptions::advertise_host);
         Ok(if self.tls { options.tls() } else { options }.expect(self.expectations()?))

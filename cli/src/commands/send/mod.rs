@@ -54,6 +54,7 @@ type Source = Box<dyn BufRead + Send>;
 pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
     let (name, source, format) = args.open_input()?;
     let options = args.target.options(common).await?;
+    args.target.announce_sending();
     let producer = Producer::open(options).await.map_err(|error| failure(&error, ""))?;
 
     let (sender, mut items) = mpsc::channel(READ_AHEAD);
@@ -62,15 +63,13 @@ pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
         input::split(source, format, limit, &mut |item| sender.blocking_send(item).is_ok())
     });
     let mut outbox = Outbox { batch: producer.batch(args.route()), producer, route: args.route(), sent: 0 };
-    let mut is_guessed = format.is_none();
     while let Some(Item { place, body }) = items.recv().await {
-        // Something came before the JSON, such as a comment, so its lines are going out one by one.
-        if is_guessed && matches!(body.trim_ascii(), b"[" | b"{") {
-            is_guessed = false;
-            output::note(format!(
-                "warning: {name}: {place} starts JSON, but the first line did not, so each line is sent as an \
-                 event; --format chooses"
-            ));
+        // Something came before the JSON, such as a comment, so its lines would go out one by one.
+        if format.is_none() && matches!(body.trim_ascii(), b"[" | b"{") {
+            return Err(Failure::usage(format!(
+                "{name}: {place} starts JSON, but the first line did not; say which it is with --format{}",
+                outbox.progress()
+            )));
         }
         if let Err(problem) = outbox.add(&args.event(body)).await? {
             outbox.flush().await?;

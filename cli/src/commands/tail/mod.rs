@@ -40,14 +40,7 @@ pub struct Args {
 type Lines<'a> = LocalBoxStream<'a, Result<String, Failure>>;
 
 pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
-    let stop = signals::stop_requested()?;
-    tokio::select! {
-        outcome = follow(&args, common) => outcome,
-        () = stop => Ok(()),
-    }
-}
-
-async fn follow(args: &Args, common: &Common) -> Result<(), Failure> {
+    signals::exit_when_asked()?;
     let refused = |error| failure(&error, "");
     let consumer = Consumer::open(args.target.options(common).await?, &args.group).await.map_err(refused)?;
     let ids = match args.partition {
@@ -57,7 +50,7 @@ async fn follow(args: &Args, common: &Common) -> Result<(), Failure> {
     let usual =
         if args.no_follow { Start::At(hubsim_client::EventPosition::earliest()) } else { Start::Latest };
     let start = args.from.as_ref().unwrap_or(&usual);
-    let opening = ids.iter().map(|id| open(&consumer, id, start, args, common.json));
+    let opening = ids.iter().map(|id| open(&consumer, id, start, &args, common.json));
     let mut lines =
         stream::select_all(future::try_join_all(opening).await?).take(args.count.unwrap_or(usize::MAX));
     if args.from.is_none() && !args.no_follow && std::io::stderr().is_terminal() {

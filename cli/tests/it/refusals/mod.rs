@@ -7,7 +7,7 @@ mod http;
 mod kafka;
 mod stalls;
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -62,7 +62,7 @@ fn contains(bytes: &[u8], part: &[u8]) -> bool {
     bytes.windows(part.len()).any(|window| window == part)
 }
 
-/// Listens until `expected` has been said or the connection ends. Returns the answer, and what was logged meanwhile.
+/// Listens until `expected` has been said. Returns the answer, and what was logged meanwhile.
 fn exchange(server: &Serving, address: &str, bytes: &[u8], expected: &[u8]) -> Vec<u8> {
     let (socket, logged, started) =
         (TcpStream::connect(address).unwrap(), server.log().len(), Instant::now());
@@ -78,10 +78,11 @@ fn exchange(server: &Serving, address: &str, bytes: &[u8], expected: &[u8]) -> V
                     heard.extend(&buffer[..read]);
                     contains(&heard[heard.len().saturating_sub(read + expected.len())..], expected)
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                // The log's line can come after the close.
+                _ => {
+                    std::thread::sleep(Duration::from_millis(10));
                     contains(&server.log().as_bytes()[logged..], expected)
                 }
-                Ok(0) | Err(_) => true,
             };
         }
         let _ = socket.shutdown(Shutdown::Both);

@@ -13,7 +13,7 @@ async fn hubsim(site: &Site, admin: &str, words: &str) -> (i32, String) {
 #[tokio::test]
 async fn an_account_is_added_and_another_drained_and_removed_while_a_reader_reads() {
     let site = Site::new();
-    let emulator = tiered(site.builder()).await;
+    let emulator = tiered(site.builder().allow_storage_at(site.location("d"))).await;
     let (admin, connection) = (emulator.admin(), emulator.connection_string());
     let run = async |words| hubsim(&site, admin.url(), words).await;
     let (status, said) = run("tier remove a").await;
@@ -37,7 +37,9 @@ async fn an_account_is_added_and_another_drained_and_removed_while_a_reader_read
 
 #[tokio::test]
 async fn bad_accounts_and_limits_are_refused_and_no_key_is_shown() {
-    let (site, emulator) = (Site::new(), Emulator::builder().start().await.unwrap());
+    let places = ["https://a.blob.core.windows.net", "http://localhost:99999", "http://localhost:1"];
+    let builder = places.into_iter().fold(Emulator::builder(), Builder::allow_storage_at);
+    let (site, emulator) = (Site::new(), builder.start().await.unwrap());
     let cases = [
         ("tier add a AccountName=a;AccountKey=SECRET!", 2, "not Base64"),
         ("tier add a Bucket=b", 2, "AccessKeyId is missing"),

@@ -123,7 +123,8 @@ async fn a_missing_or_damaged_object_is_reported_by_account_and_name() {
 #[tokio::test]
 async fn a_damaged_local_chunk_is_not_copied() {
     let site = Site::new();
-    let emulator = Emulator::builder().hub(HUB, 1).chunk_bytes(2048).start().await.unwrap();
+    let emulator = Emulator::builder().hub(HUB, 1).chunk_bytes(2048).allow_storage_at(site.location("a"));
+    let emulator = emulator.start().await.unwrap();
     send(emulator.connection_string(), 0..20).await;
     let path = emulator.data_directory().join("chunks/1/0/0000000000.chunk");
     let mut bytes = std::fs::read(&path).unwrap();
@@ -132,4 +133,35 @@ async fn a_damaged_local_chunk_is_not_copied() {
     emulator.admin().add_account(hubsim_emulator::NewAccount::new("a", site.location("a"))).await.unwrap();
     let problem = until(emulator.admin(), |status| status.problem.is_some()).await.problem.unwrap();
     assert!(problem.contains("0000000000.chunk is damaged") && site.objects().is_empty(), "{problem}");
+}
+
+#[tokio::test]
+async fn senders_are_told_busy_at_the_local_size_and_go_on_once_copying_does() {
+    const LOCAL: u64 = 8 << 20;
+    let site = Site::new();
+    let limits = TierLimits::default().chunk_bytes(512 << 10).local_bytes(LOCAL);
+    let emulator = site.builder().tier_limits(limits).start().await.unwrap();
+    let (admin, body) = (emulator.admin(), vec![1; 200_000]);
+    change_all(admin, AccountChange::default().down(true)).await;
+    let options = ClientOptions::new(emulator.connection_string(), HUB).unwrap();
+    let impatient =
+        Producer::open(options.clone().retry(RetryOptions::default().max_retries(0))).await.unwrap();
+    let mut sent = 0;
+    let refusal = loop {
+        match impatient.send(body.clone()).await {
+            Ok(()) => sent += 1,
+            Err(refusal) => break refusal,
+        }
+        assert!(sent < 100, "nothing holds the senders back");
+    };
+    assert_eq!(refusal.kind(), hubsim_client::ErrorKind::Busy, "{refusal}");
+    let held = admin.tier_status().await.unwrap().local_bytes;
+    assert!((LOCAL - (1 << 20)..LOCAL + 250_000).contains(&held), "{held}");
+
+    change_all(admin, AccountChange::default().down(false)).await;
+    let patient = Producer::open(options.retry(RetryOptions::default().max_retries(20))).await.unwrap();
+    for _ in 0..sent {
+        patient.send(body.clone()).await.unwrap();
+    }
+    assert_eq!(admin.hub(HUB).await.unwrap().events(), 2 * sent);
 }

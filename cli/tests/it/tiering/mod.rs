@@ -1,6 +1,7 @@
 //! Tiered storage in directories, through the bundled client. `scenarios/sdks/tiers` has Azurite and S3.
 
 mod accounts;
+mod copies;
 mod crashes;
 mod faults;
 mod reading;

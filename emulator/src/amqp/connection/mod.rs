@@ -24,7 +24,7 @@ use super::frame::{
 };
 use super::incoming::Destination;
 use super::session::{HANDLE_MAX, Link, Session};
-use crate::broker::{Client, Line, Span};
+use crate::broker::{Client, ConnectionSignal, Span};
 use crate::codec::encode::Out;
 use crate::codec::value::Value;
 
@@ -104,8 +104,13 @@ impl Connection {
         }
     }
 
-    pub fn line(&self) -> Arc<Line> {
-        self.client.line().clone()
+    pub fn signal(&self) -> Arc<ConnectionSignal> {
+        self.client.signal().clone()
+    }
+
+    /// Have this while calling [`Self::receive`].
+    pub fn turn(&self) -> impl Future<Output = impl Send + use<>> + use<> {
+        self.client.turn()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -116,7 +121,7 @@ impl Connection {
     pub fn receive(&mut self, input: &[u8], now: Instant) -> usize {
         (self.last_heard, self.withheld_attach) = (now, None);
         let mut used = 0;
-        while !self.is_closed() && self.client.line().hangup().is_none() {
+        while !self.is_closed() && self.client.signal().hangup().is_none() {
             match self.step(&input[used..], now) {
                 Ok(0) => break,
                 Ok(length) => used += length,
@@ -267,7 +272,7 @@ impl Connection {
     }
 
     fn detach_ended_links(&mut self) {
-        if self.client.line().take_link_ended() {
+        if self.client.signal().take_link_ended() {
             self.detach_links(|link| link.ended().map(AmqpError::from));
         }
     }

@@ -1,166 +1,175 @@
-//! Storage accounts: which one a name reaches, what strikes a request, and when an account goes.
+//! A storage account. It belongs to every namespace that holds it, which is more than one only through an alias.
 //!
-//! An account belongs to every namespace whose record has its id, which is more than one only through an alias.
+//! A write claims its blob, is planned against memory, and is published by the committer. Writes to other blobs
+//! go ahead meanwhile, and share its sync.
 
-mod access;
 mod account;
-mod checkpoints;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-pub use access::BlobCredential;
-pub use account::{Account, BlobName, BlobView, Content, Upload};
+pub use account::{BlobName, BlobView, Content, NewContent, Observer, Upload};
 
-pub(super) use checkpoints::Kept;
+use crate::broker::clock::real_now;
+use crate::model::blob::{BlobRefusal, Metadata, Version};
+use crate::store::{Change, Piece, Store, StoreError};
+use stored::{Keys, Records};
 
-use super::faults::Blow;
-use super::namespace::{Namespace, NamespaceRecord};
-use super::signal::{Hangup, Line};
-use super::{Broker, Directory};
-use crate::api::{DEFAULT_ACCOUNT, Operation};
-use crate::model::blob::layout::Role;
-use crate::model::blob::{BlobRefusal, Metadata};
-use crate::model::names::quoted;
-use crate::model::refusal::Refusal;
-use crate::store::Change;
-use stored::BlobAccount;
+impl From<StoreError> for BlobRefusal {
+    fn from(error: StoreError) -> Self {
+        Self::Other(error.into())
+    }
+}
 
-/// Each account that has been used in this run, by its id.
+/// A container and a blob. With an empty blob name, it is the container and all that is in it.
+type Target = (String, String);
+
 #[derive(Default)]
-pub(super) struct Accounts(Mutex<BTreeMap<u64, Arc<Mutex<Slot>>>>);
-
-/// An account's lock is what makes a conditional write atomic.
-#[derive(Default)]
-enum Slot {
-    #[default]
-    Unread,
-    Open {
-        stored: BlobAccount,
-        last_number: u64,
-    },
-    Deleted,
+struct State {
+    records: Records,
+    pieces: BTreeMap<u64, Arc<Piece>>,
+    /// The writes under way, each with the weight that it adds to the account.
+    claims: BTreeMap<Target, u64>,
+    last_etag: u64,
+    is_erased: bool,
 }
 
-/// What a fault does to a Blob request.
-pub enum Mishap {
-    Refuse(Refusal),
-    Delay(Duration),
-    /// No answer comes. The connection ends once the line is no longer silenced.
-    Unanswered(Arc<Line>),
-}
-
-impl Namespace {
-    fn account_id(&self) -> u64 {
-        self.state.read().record.blob_account
-    }
-
-    fn set_account_id(&self, blob_account: u64) -> Result<(), Refusal> {
-        let mut state = self.state.write();
-        let (record, mut change) =
-            (NamespaceRecord { blob_account, ..state.record.clone() }, Change::default());
-        record.save(&mut change);
-        self.shared.store.catalogue.commit(change)?;
-        state.record = record;
-        Ok(())
-    }
-
-    fn account(self: &Arc<Self>, served: &Arc<Self>) -> Account {
-        let id = self.account_id();
-        let slot = self.shared.blob_accounts.0.lock().entry(id).or_default().clone();
-        Account { id, slot, named: self.clone(), served: served.clone() }
+impl State {
+    fn next_version(&mut self) -> Version {
+        let version = Version::after(self.last_etag, real_now());
+        self.last_etag = version.etag;
+        version
     }
 }
 
-impl Broker {
-    /// By the name of a namespace or an alias, or by Azurite's name for the default namespace.
-    pub fn blob_account(&self, name: &str) -> Result<Account, BlobRefusal> {
-        let directory = self.directory.read();
-        let named = if name == DEFAULT_ACCOUNT { Some(&self.default) } else { directory.find(name) };
-        let named = named.ok_or_else(|| BlobRefusal::NoAccount(quoted(name)))?;
-        let id = named.account_id();
-        let mut primaries = directory.aliases.values().filter_map(|alias| directory.find(&alias.primary));
-        Ok(named.account(primaries.find(|primary| primary.account_id() == id).unwrap_or(named)))
-    }
+pub struct Account {
+    keys: Keys,
+    store: Arc<Store>,
+    state: Mutex<State>,
+    released: Notify,
+}
 
-    /// Checkpoints outlive an alias's failover, as they do in Azure, where storage is a service apart.
-    pub(super) fn share_blob_account(
-        &self,
-        directory: &Directory,
-        primary: &str,
-        secondary: &str,
-    ) -> Result<(), Refusal> {
-        let (id, secondary) = (directory.require(primary)?.account_id(), directory.require(secondary)?);
-        if secondary.account_id() != id && !secondary.account(secondary).is_empty() {
-            return Err(Refusal::Conflict(format!(
-                "the secondary must start out empty, and '{}' has Blob containers",
-                secondary.name()
-            )));
-        }
-        secondary.set_account_id(id)?;
-        self.erase_unused_blob_accounts(directory)
-    }
+struct Claim {
+    account: Arc<Account>,
+    target: Target,
+}
 
-    /// Gives a secondary that leaves its alias an empty account.
-    pub(super) fn part_blob_account(
-        &self,
-        directory: &Directory,
-        secondary: Option<&str>,
-    ) -> Result<(), Refusal> {
-        secondary.map_or(Ok(()), |name| directory.require(name)?.set_account_id(rand::random()))
-    }
-
-    pub(super) fn erase_unused_blob_accounts(&self, directory: &Directory) -> Result<(), Refusal> {
-        let used: BTreeSet<u64> =
-            directory.namespaces.values().map(|namespace| namespace.account_id()).collect();
-        for (_, slot) in self.shared.blob_accounts.0.lock().extract_if(.., |id, _| !used.contains(id)) {
-            *slot.lock() = Slot::Deleted;
-        }
-        let catalogue = &self.shared.store.catalogue;
-        let mut unused = BlobAccount::stored_ids(catalogue)?.into_iter().filter(|id| !used.contains(id));
-        Ok(unused.try_for_each(|id| BlobAccount::erase(catalogue, id))?)
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.account.state.lock().claims.remove(&self.target);
+        self.account.released.notify_waiters();
     }
 }
 
 impl Account {
-    /// Lets a fault strike a request about the blob, or the prefix, `name`.
-    pub fn strike(&self, name: &str, metadata: &Metadata) -> Option<Mishap> {
-        self.strike_at(Operation::Blob, name, metadata, false)
-    }
-
-    /// Lets a fault strike a write to the blob `name` that may be a checkpoint, before or after it `is_stored`.
-    pub fn strike_checkpoint(&self, name: &str, metadata: &Metadata, is_stored: bool) -> Option<Mishap> {
-        // Some stores make the blob first, and write the checkpoint in a second request.
-        let holds_none =
-            self.topic(name).is_some_and(|topic| topic.role == Role::Ownership || metadata.is_empty());
-        if holds_none { None } else { self.strike_at(Operation::Checkpoint, name, metadata, is_stored) }
-    }
-
-    fn strike_at(
-        &self,
-        operation: Operation,
-        name: &str,
-        metadata: &Metadata,
-        is_stored: bool,
-    ) -> Option<Mishap> {
-        let (subject, line) = (self.subject(name, metadata), Arc::<Line>::default());
-        let other = Some(&self.named).filter(|named| !Arc::ptr_eq(named, &self.served));
-        let mut namespaces = [&self.served].into_iter().chain(other);
-        let (namespace, blow) = namespaces.find_map(|namespace| {
-            Some((namespace, namespace.strike_at(operation, &subject, &line, is_stored)?))
-        })?;
-        Some(match blow {
-            Blow::Refuse(why) => Mishap::Refuse(namespace.refuse(operation, &subject, why, Vec::new())),
-            Blow::Delay(by) => Mishap::Delay(by),
-            Blow::HungUp => Mishap::Unanswered(line),
-            Blow::Detach(_) | Blow::LoseAck => {
-                line.hang_up(Hangup::Reset);
-                Mishap::Unanswered(line)
-            }
+    /// An empty one. Nothing is stored until it has a container.
+    pub fn new(store: &Arc<Store>, id: u64) -> Arc<Self> {
+        Arc::new(Self {
+            keys: Keys(id),
+            store: store.clone(),
+            state: Mutex::default(),
+            released: Notify::new(),
         })
+    }
+
+    pub fn load(store: &Arc<Store>, id: u64) -> Result<Arc<Self>, StoreError> {
+        let (account, records) = (Self::new(store, id), Records::load(&store.catalogue, Keys(id))?);
+        let kept: BTreeSet<u64> = records.blobs().flat_map(|(.., blob)| blob.pieces()).collect();
+        store.keep_only_pieces(id, &kept)?;
+        let pieces = kept.into_iter().map(|number| (number, store.piece(id, number))).collect();
+        *account.state.lock() =
+            State { last_etag: records.highest_etag(), records, pieces, ..State::default() };
+        Ok(account)
+    }
+
+    /// Removes what a crash left of the accounts that no namespace has.
+    pub fn erase_all_but(store: &Arc<Store>, used: &BTreeSet<u64>) -> Result<(), StoreError> {
+        let mut unused = Keys::stored(&store.catalogue)?.into_iter().filter(|keys| !used.contains(&keys.0));
+        unused.try_for_each(|keys| Self::new(store, keys.0).erase())?;
+        store.keep_only_pieces_of(used)
+    }
+
+    /// Reads all content, and says which blobs are damaged. With `repair`, they are deleted.
+    pub fn examine(
+        store: &Arc<Store>,
+        id: u64,
+        repair: bool,
+    ) -> Result<Vec<(String, StoreError)>, StoreError> {
+        let (records, mut change, mut found) =
+            (Records::load(&store.catalogue, Keys(id))?, Change::default(), Vec::new());
+        for (container, name, blob) in records.blobs() {
+            let mut content =
+                blob.all_blocks().flat_map(|it| store.piece(id, it.piece).reader(it, 0..it.size));
+            if let Some(damage) = content.find_map(Result::err) {
+                change.remove(Keys(id).blob(container, name));
+                found.push((format!("{container}/{name}"), damage));
+            }
+        }
+        if repair {
+            store.catalogue.commit_to_free(change).wait_blocking().map(|()| found)
+        } else {
+            Ok(found)
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.keys.0
+    }
+
+    pub fn erase(&self) -> Result<(), StoreError> {
+        self.state.lock().is_erased = true;
+        let (catalogue, mut change) = (&self.store.catalogue, Change::default());
+        catalogue.commit_to_free(Change::default()).wait_blocking()?;
+        self.keys.plan_erase(catalogue, &mut change)?;
+        catalogue.commit_to_free(change).wait_blocking()?;
+        let _gone = std::mem::take(&mut self.state.lock().records);
+        self.store.remove_pieces(self.id())
+    }
+
+    pub fn container_names(&self) -> Vec<String> {
+        self.state.lock().records.containers.keys().cloned().collect()
+    }
+
+    /// The container, name and metadata of each blob that has some and is `wanted`, the last written last.
+    pub fn metadata_of(&self, wanted: impl Fn(&str) -> bool) -> Vec<(String, String, Metadata)> {
+        let state = self.state.lock();
+        let blobs = state.records.blobs().filter(|(_, name, blob)| !blob.metadata.is_empty() && wanted(name));
+        let mut blobs = Vec::from_iter(blobs);
+        blobs.sort_unstable_by_key(|(.., blob)| blob.version.map(|version| version.etag));
+        blobs
+            .into_iter()
+            .map(|(container, name, blob)| (container.into(), name.into(), blob.metadata.clone()))
+            .collect()
+    }
+
+    async fn until(&self, mut is_done: impl FnMut(&mut State) -> bool) {
+        loop {
+            let released = self.released.notified();
+            if is_done(&mut self.state.lock()) {
+                return;
+            }
+            released.await;
+        }
+    }
+
+    /// This is what makes a conditional write atomic.
+    async fn claim(self: &Arc<Self>, container: &str, blob: &str) -> Claim {
+        let (target, whole): (Target, Target) =
+            ((container.into(), blob.into()), (container.into(), String::new()));
+        let is_free =
+            |state: &State| !state.claims.contains_key(&target) && !state.claims.contains_key(&whole);
+        self.until(|state| is_free(state) && state.claims.insert(target.clone(), 0).is_none()).await;
+        let claim = Claim { account: self.clone(), target };
+        if blob.is_empty() {
+            self.until(|state| {
+                state.claims.range(&whole..).nth(1).is_none_or(|(next, _)| next.0 != container)
+            })
+            .await;
+        }
+        claim
     }
 }

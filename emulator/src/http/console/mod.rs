@@ -17,6 +17,10 @@ macro_rules! files {
     };
 }
 
+pub fn is_for_the_console<B>(request: &axum::http::Request<B>) -> bool {
+    request.uri().path() == "/" || request.uri().path().starts_with("/console/")
+}
+
 pub fn routes() -> Router<App> {
     let files = files! {
         "text/css; charset=utf-8": "style.css";

@@ -17,7 +17,7 @@ use super::names::quoted;
 use super::time::Timestamp;
 use lease::Lease;
 
-/// Content lives in the catalogue, and a request holds a whole blob in memory.
+/// Far more than any checkpoint store writes.
 pub const MAX_BLOB_BYTES: u64 = 32 << 20;
 /// Of content, names and metadata together.
 pub const MAX_ACCOUNT_BYTES: u64 = 256 << 20;
@@ -61,13 +61,16 @@ pub struct Container {
 }
 
 /// A run of a blob's content.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
     /// `None` for content that came whole.
     pub id: Option<String>,
     /// Where the store keeps the bytes.
     pub piece: u64,
     pub size: u64,
+    /// `None` for content from format 1.
+    #[serde(default)]
+    pub checksum: Option<u32>,
 }
 
 /// Where a block list looks for a block.

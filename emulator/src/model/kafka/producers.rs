@@ -59,6 +59,10 @@ pub struct KafkaProducers {
 }
 
 impl KafkaProducers {
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
     pub fn knows(&self, producer: i64) -> bool {
         self.by_id.contains_key(&producer)
     }

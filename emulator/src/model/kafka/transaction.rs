@@ -3,7 +3,7 @@
 //! An outcome is stored here first, and its markers are written afterwards. Whatever a partition has open can
 //! therefore be settled from this record alone, after a crash or a cut.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Denial;
 use super::offsets::{Committed, Place};
 use super::producers::TransactionStep;
-use crate::model::position::Segment;
+use crate::model::position::{Boundary, Segment};
 use crate::model::time::Timestamp;
 
 const LONGEST_TIMEOUT_MILLIS: i32 = 900_000;
@@ -45,6 +45,45 @@ pub struct Transactor {
     pub progress: Progress,
     /// When it was last stored. The id that has been idle for longest is the first to be forgotten.
     pub used_at: Timestamp,
+    /// Of the transaction that ended last.
+    #[serde(default)]
+    label: Option<CommitLabel>,
+}
+
+/// What a commit marker holds, so that a cut can tell whether it takes all of a transaction's markers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CommitLabel {
+    pub id: u64,
+    pub markers: u32,
+}
+
+impl CommitLabel {
+    pub fn to_bytes(self) -> Vec<u8> {
+        [&self.id.to_le_bytes()[..], &self.markers.to_le_bytes()].concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (id, markers) = bytes.split_first_chunk()?;
+        Some(Self { id: u64::from_le_bytes(*id), markers: u32::from_le_bytes(markers.try_into().ok()?) })
+    }
+}
+
+/// Moves each log's `ends` on until every committed transaction has all its markers before them, or none. `beyond`
+/// has each log's markers after its end, with the boundary that follows each.
+pub fn keep_transactions_whole(beyond: &[Vec<(CommitLabel, Boundary)>], ends: &mut [Boundary]) {
+    loop {
+        let mut cut_off = BTreeMap::<CommitLabel, Vec<(usize, Boundary)>>::new();
+        for (log, markers) in beyond.iter().enumerate() {
+            for (label, after) in markers.iter().filter(|(_, after)| after.sequence > ends[log].sequence) {
+                cut_off.entry(*label).or_default().push((log, *after));
+            }
+        }
+        cut_off.retain(|label, markers| markers.len() < label.markers as usize);
+        if cut_off.is_empty() {
+            return;
+        }
+        cut_off.into_values().flatten().for_each(|(log, after)| ends[log] = ends[log].later(after));
+    }
 }
 
 pub fn timeout(millis: i32) -> Result<Duration, Denial> {
@@ -60,11 +99,21 @@ impl Transactor {
             timeout,
             progress: Progress::Fresh,
             used_at: Timestamp(0),
+            label: None,
         }
     }
 
     pub fn open(&self) -> Option<&Open> {
         if let Progress::Open(open) = &self.progress { Some(open) } else { None }
+    }
+
+    /// How its producer has ended the last transaction, unless another has begun or the id has changed hands.
+    pub fn outcome(&self) -> Option<TransactionStep> {
+        if let Progress::Ended { outcome, .. } = self.progress { Some(outcome) } else { None }
+    }
+
+    pub fn label(&self) -> Option<CommitLabel> {
+        self.label
     }
 
     /// Gives the id to a producer that is starting, or to one that is recovering and says who it `was`. Any
@@ -112,11 +161,18 @@ impl Transactor {
         }
     }
 
-    /// Returns the transaction that this ends, or `None` if the same outcome was asked for before.
-    pub fn end(&mut self, outcome: TransactionStep, segment: Segment) -> Result<Option<Open>, Denial> {
+    /// Returns the transaction that this ends, or `None` if the same outcome was asked for before. `id` must
+    /// differ from every other transaction's.
+    pub fn end(
+        &mut self,
+        outcome: TransactionStep,
+        segment: Segment,
+        id: u64,
+    ) -> Result<Option<Open>, Denial> {
         match &self.progress {
             Progress::Open(open) => {
                 let open = open.clone();
+                self.label = Some(CommitLabel { id, markers: open.partitions.len() as u32 });
                 self.progress = Progress::Ended { outcome, segment };
                 Ok(Some(open))
             }
@@ -145,6 +201,21 @@ mod tests {
 
     const TIMEOUT: Duration = Duration::from_secs(60);
 
+    #[test]
+    fn a_cut_takes_all_of_a_commits_markers_or_none() {
+        let at = |number| Boundary {
+            sequence: crate::model::position::SequenceNumber(number),
+            ..Boundary::default()
+        };
+        let marker = |id, after| (CommitLabel { id, markers: 2 }, at(after));
+        // Half of 1 is copied. Keeping it brings in half of 2, and nothing brings in any of 3.
+        let beyond =
+            [vec![marker(2, 4), marker(1, 6), marker(3, 9)], vec![marker(2, 7), marker(3, 8)], vec![]];
+        let mut ends = [at(1); 3];
+        keep_transactions_whole(&beyond, &mut ends);
+        assert_eq!(ends, [at(6), at(7), at(1)]);
+    }
+
     fn in_transaction() -> Transactor {
         let mut transactor = Transactor::new(7, TIMEOUT);
         transactor.begin(Timestamp(0), Segment(1));
@@ -169,11 +240,11 @@ mod tests {
     fn a_commit_is_finished_after_a_crash_and_aborted_after_a_cut() {
         let mut transactor = in_transaction();
         assert_eq!(transactor.marker_owed(0, |_| false), None);
-        assert!(transactor.end(Commit, Segment(1)).unwrap().is_some());
+        assert!(transactor.end(Commit, Segment(1), 0).unwrap().is_some());
         assert_eq!(transactor.marker_owed(0, |_| false), Some(Commit));
         assert_eq!(transactor.marker_owed(0, |_| true), Some(Abort));
-        assert_eq!(transactor.end(Commit, Segment(1)), Ok(None));
-        assert_eq!(transactor.end(Abort, Segment(1)), Err(Denial::NoTransaction));
+        assert_eq!(transactor.end(Commit, Segment(1), 0), Ok(None));
+        assert_eq!(transactor.end(Abort, Segment(1), 0), Err(Denial::NoTransaction));
     }
 
     #[test]

@@ -1,12 +1,16 @@
 //! The catalogue's one file: a redb table of text keys and bytes.
 
-use std::fs::{self, File};
-use std::path::Path;
+use std::io::{self, IoSlice};
+use std::sync::Arc;
 
-use redb::backends::FileBackend;
+use redb::backends::InMemoryBackend;
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
-use super::Change;
+use super::{Change, Place};
+use crate::store::FORMAT;
+use crate::store::disk::DiskFile;
+use crate::store::migration::FORMAT_KEY;
+use crate::store::syncer::Syncer;
 
 const NAME: &str = "records.redb";
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
@@ -17,42 +21,58 @@ type Result<T> = std::result::Result<T, redb::Error>;
 
 pub struct RecordFile(Database);
 
-impl RecordFile {
-    pub fn exists_in(directory: &Path) -> bool {
-        directory.join(NAME).exists()
+impl Place {
+    pub(in crate::store) fn has_catalogue(&self) -> bool {
+        self.disk.exists(&self.path.join(NAME))
     }
 
+    fn existing_file(&self) -> Result<Arc<dyn DiskFile>> {
+        let file = self.disk.open(&self.path.join(NAME))?;
+        if file.len()? == 0 { Err(redb::Error::Corrupted(format!("{NAME} is empty"))) } else { Ok(file) }
+    }
+}
+
+impl RecordFile {
     /// Checks every checksum, since redb may panic on a damaged file that it has been left to trust.
-    pub fn open(directory: &Path, durable: bool) -> Result<Self> {
-        let start = |file| {
-            let backend = Backend { file: FileBackend::new(file), durable };
-            let mut builder = Database::builder();
-            builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
-            builder.create_with_backend(backend).map(Self)
-        };
-        let (path, mut options) = (directory.join(NAME), File::options());
-        options.read(true).write(true);
-        if path.exists() {
-            let file = options.open(path)?;
-            if file.metadata()?.len() == 0 {
-                return Err(redb::Error::Corrupted(format!("{NAME} is empty")));
-            }
-            return Ok(start(file)?);
+    fn on(backend: impl StorageBackend) -> Result<Self> {
+        let mut builder = Database::builder();
+        builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+        Ok(Self(builder.create_with_backend(backend)?))
+    }
+
+    pub fn open(place: &Place) -> Result<Self> {
+        if place.has_catalogue() {
+            // Whoever made it may have been killed before its name was synced.
+            place.path.ancestors().take(2).for_each(|directory| place.syncer.note_written(directory));
+            return Self::on(Backend { file: place.existing_file()?, syncer: place.syncer.clone() });
         }
-        // Under another name until it is whole, so that a kill here is not taken for damage.
+        let mut first = Change::default();
+        first.put(FORMAT_KEY, &FORMAT);
+        Self::create(place, &first)
+    }
+
+    pub fn open_copy(place: &Place) -> Result<Self> {
+        let (bytes, copy) = (place.existing_file()?.read(0, u64::MAX)?, InMemoryBackend::new());
+        copy.set_len(bytes.len() as u64).and_then(|()| copy.write(0, &bytes)).map_err(io::Error::other)?;
+        Self::on(copy)
+    }
+
+    /// It has another name until it is whole, so that a kill here is not taken for damage.
+    pub fn create(place: &Place, records: &Change) -> Result<Self> {
+        let (disk, path) = (&place.disk, place.path.join(NAME));
         let unfinished = path.with_extension("new");
-        let made = start(options.create(true).truncate(true).open(&unfinished)?)?;
-        made.write(&[])?;
-        fs::rename(unfinished, path)?;
-        if durable && cfg!(unix) {
-            directory.ancestors().take(2).try_for_each(|parent| File::open(parent)?.sync_all())?;
-        }
+        disk.create_directories(&place.path)?;
+        let made = Self::on(Backend { file: disk.create(&unfinished)?, syncer: place.syncer.clone() })?;
+        made.write(&[records])?;
+        disk.rename(&unfinished, &path)?;
+        let directories = Vec::from_iter(place.path.ancestors().take(2).map(Into::into));
+        place.syncer.sync_by(|| disk.sync(&directories)).map_err(io::Error::other)?;
         Ok(made)
     }
 
-    pub fn get<T>(&self, key: &str, take: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+    pub fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
         let table = self.0.begin_read()?.open_table(RECORDS)?;
-        Ok(table.get(key)?.map(|value| take(value.value())))
+        Ok(table.get(key)?.map(|value| value.value().into()))
     }
 
     pub fn each_under(&self, prefix: &str, mut visit: impl FnMut(&str, &[u8])) -> Result<()> {
@@ -89,31 +109,36 @@ impl RecordFile {
     }
 }
 
-/// It takes no lock, since the data directory has one, and never waits for the disk unless it is `durable`.
-#[derive(Debug)]
+/// It takes no lock, since the data directory has one.
 struct Backend {
-    file: FileBackend,
-    durable: bool,
+    file: Arc<dyn DiskFile>,
+    syncer: Arc<Syncer>,
+}
+
+impl std::fmt::Debug for Backend {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.file.fmt(f)
+    }
 }
 
 impl StorageBackend for Backend {
     fn len(&self) -> std::result::Result<u64, BackendError> {
-        self.file.len()
+        Ok(self.file.len()?)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> std::result::Result<(), BackendError> {
-        self.file.read(offset, out)
+        Ok(self.file.read_at(offset, out)?)
     }
 
     fn set_len(&self, len: u64) -> std::result::Result<(), BackendError> {
-        self.file.set_len(len)
+        Ok(self.file.set_len(len)?)
     }
 
     fn sync_data(&self) -> std::result::Result<(), BackendError> {
-        if self.durable { self.file.sync_data() } else { Ok(()) }
+        Ok(self.syncer.sync_by(|| self.file.sync()).map_err(io::Error::other)?)
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> std::result::Result<(), BackendError> {
-        self.file.write(offset, data)
+        Ok(self.file.write_at(offset, &mut [IoSlice::new(data)])?)
     }
 }

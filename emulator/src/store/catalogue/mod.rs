@@ -1,24 +1,26 @@
-//! Everything that is not event bytes: records under text keys, changed atomically.
+//! Everything that is not content: records under text keys, changed atomically by one committer.
 
+mod committer;
 mod file;
 mod reserve;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::ops::{Bound, Range};
-use std::path::{Path, PathBuf};
+use std::ops::Bound;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
 
-use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Ticket;
+use super::disk::Disk;
 use super::error::{At, StoreError};
+use super::syncer::Syncer;
+use committer::{Commit, Committer};
 use file::RecordFile;
-use reserve::Reserve;
-
-/// Notes are held in memory, so past this many keys a note waits for the disk after all.
-const MAX_NOTES: usize = 10_000;
 
 /// Writes that happen together or not at all. `None` removes a key.
 #[derive(Default)]
@@ -26,12 +28,11 @@ pub struct Change(BTreeMap<String, Option<Vec<u8>>>);
 
 impl Change {
     pub fn put(&mut self, key: impl Into<String>, value: &impl Serialize) {
-        let json = serde_json::to_vec(value).expect("catalogue records are plain data");
-        self.0.insert(key.into(), Some(json));
+        self.put_bytes(key, serde_json::to_vec(value).expect("catalogue records are plain data"));
     }
 
-    pub fn put_bytes(&mut self, key: impl Into<String>, bytes: &[u8]) {
-        self.0.insert(key.into(), Some(bytes.into()));
+    pub(super) fn put_bytes(&mut self, key: impl Into<String>, bytes: Vec<u8>) {
+        self.0.insert(key.into(), Some(bytes));
     }
 
     pub fn remove(&mut self, key: impl Into<String>) {
@@ -39,76 +40,58 @@ impl Change {
     }
 }
 
+/// Where a catalogue's directory is.
+pub(super) struct Place {
+    pub disk: Arc<dyn Disk>,
+    pub syncer: Arc<Syncer>,
+    pub path: PathBuf,
+}
+
+/// Reads wait for a commit in progress, so none belongs on an async worker or under a lock that a send needs.
 pub struct Catalogue {
-    path: PathBuf,
-    /// `None` after a failure: redb stays failed for good, so it is opened afresh once there is room.
-    file: Mutex<Option<RecordFile>>,
-    /// Newer than the file. It has a lock of its own, taken second, so that a note never waits for the disk.
-    notes: Mutex<Change>,
-    reserve: Reserve,
-    /// A temporary catalogue never has to survive its process.
-    durable: bool,
+    committer: Arc<Committer>,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Catalogue {
-    pub(super) fn exists_in(path: &Path) -> bool {
-        RecordFile::exists_in(path)
+    pub(super) fn open(place: Place) -> Result<Self, StoreError> {
+        super::directory::make_private(&place.path)?;
+        Self::start(Committer::new(place, RecordFile::open))
     }
 
-    pub(super) fn open(path: PathBuf, durable: bool) -> Result<Self, StoreError> {
-        // It holds the keys of the remote tier's accounts.
-        super::directory::make_private(&path)?;
-        let reserve = Reserve::at(path.with_extension("reserve"));
-        let catalogue = Self { path, file: Mutex::new(None), notes: Mutex::default(), reserve, durable };
-        catalogue.even_if_full(|| catalogue.with(|_| Ok(())))?;
-        Ok(catalogue)
+    pub(super) fn open_copy(place: Place) -> Result<Self, StoreError> {
+        Self::start(Committer::new(place, RecordFile::open_copy))
     }
 
-    fn with<T>(&self, work: impl FnOnce(&RecordFile) -> Result<T, redb::Error>) -> Result<T, StoreError> {
-        let mut slot = self.file.lock();
-        let opened = slot.take().map_or_else(|| RecordFile::open(&self.path, self.durable), Ok);
-        let result = opened.and_then(|file| {
-            let value = work(&file)?;
-            *slot = Some(file);
-            Ok(value)
-        });
-        result.map_err(|error| match error {
-            redb::Error::Io(error) => StoreError::Io { path: self.path.clone(), error },
-            other => self.unusable(other.to_string()),
-        })
-    }
-
-    fn unusable(&self, what: String) -> StoreError {
-        StoreError::Catalogue { path: self.path.clone(), what }
+    fn start(committer: Committer) -> Result<Self, StoreError> {
+        committer.open_even_if_full()?;
+        let committer = Arc::new(committer);
+        let (thread, own) = (std::thread::Builder::new().name("hubsim-commit".into()), committer.clone());
+        let thread = thread.spawn(move || own.run()).at(&committer.place.path)?;
+        Ok(Self { committer, thread: Some(thread) })
     }
 
     /// Sets room aside for [`Self::commit_to_free`], if there is any. It is not urgent, so start-up leaves it.
     pub fn keep_reserve(&self) {
-        if self.durable {
-            let _ = self.reserve.keep();
-        }
+        self.committer.reserve.keep();
     }
 
     /// Once the reserve has been spent, it has the first claim on any room that is freed.
     pub(super) fn require_reserve(&self) -> Result<(), StoreError> {
-        if self.reserve.is_spent() { self.reserve.keep().at(&self.path) } else { Ok(()) }
-    }
-
-    fn even_if_full(&self, work: impl Fn() -> Result<(), StoreError>) -> Result<(), StoreError> {
-        work().or_else(|error| match error {
-            StoreError::Io { .. } => self.reserve.spend_on(work).unwrap_or(Err(error)),
-            _ => Err(error),
-        })
+        self.committer.reserve.require().at(&self.committer.place.path)
     }
 
     fn decode<T: DeserializeOwned>(&self, key: &str, value: &[u8]) -> Result<T, StoreError> {
-        serde_json::from_slice(value).map_err(|error| self.unusable(format!("record {key}: {error}")))
+        serde_json::from_slice(value)
+            .map_err(|error| self.committer.unusable(format!("record {key}: {error}")))
     }
 
-    fn read<T>(&self, key: &str, mut take: impl FnMut(&[u8]) -> T) -> Result<Option<T>, StoreError> {
-        self.with(|file| {
-            let noted = self.notes.lock().0.get(key).map(|value| value.as_deref().map(&mut take));
-            noted.map_or_else(|| file.get(key, take), Ok)
+    fn read(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        self.committer.with_file(|file| {
+            let mut found = file.get(key)?;
+            self.committer
+                .each_note(|note| note.0.get(key).into_iter().for_each(|value| found.clone_from(value)));
+            Ok(found)
         })
     }
 
@@ -117,34 +100,32 @@ impl Catalogue {
         prefix: &str,
         take: impl Fn(&str, &[u8]) -> T,
     ) -> Result<BTreeMap<String, T>, StoreError> {
-        self.with(|file| {
+        self.committer.with_file(|file| {
             let mut found = BTreeMap::new();
             file.each_under(prefix, |key, value| drop(found.insert(key.to_owned(), take(key, value))))?;
-            let notes = self.notes.lock();
-            let later = notes.0.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-            for (key, value) in later.take_while(|(key, _)| key.starts_with(prefix)) {
-                match value {
-                    Some(value) => found.insert(key.clone(), take(key, value)),
-                    None => found.remove(key),
-                };
-            }
+            self.committer.each_note(|note| {
+                let later = note.0.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+                for (key, value) in later.take_while(|(key, _)| key.starts_with(prefix)) {
+                    match value {
+                        Some(value) => found.insert(key.clone(), take(key, value)),
+                        None => found.remove(key),
+                    };
+                }
+            });
             Ok(found)
         })
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
-        self.read(key, |value| self.decode(key, value))?.transpose()
+        self.read(key)?.map(|value| self.decode(key, &value)).transpose()
     }
 
     pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T, StoreError> {
-        self.get(key)?.ok_or_else(|| self.unusable(format!("record {key} is missing")))
+        self.decode(key, &self.bytes(key)?)
     }
 
-    /// Copies a part of what [`Change::put_bytes`] stored.
-    pub fn append_bytes(&self, key: &str, part: Range<usize>, to: &mut Vec<u8>) -> Result<(), StoreError> {
-        let copied =
-            self.read(key, |value| value.get(part.clone()).map(|part| to.extend_from_slice(part)))?;
-        copied.flatten().ok_or_else(|| self.unusable(format!("record {key} is missing or short")))
+    pub(super) fn bytes(&self, key: &str) -> Result<Vec<u8>, StoreError> {
+        self.read(key)?.ok_or_else(|| self.committer.unusable(format!("record {key} is missing")))
     }
 
     /// Every record under `prefix`, in the order of its key.
@@ -157,46 +138,58 @@ impl Catalogue {
         Ok(self.read_under(prefix, |_, _| ())?.into_keys().collect())
     }
 
-    /// Returns once the change, and every note before it, would survive a crash.
-    pub fn commit(&self, change: Change) -> Result<(), StoreError> {
-        if change.0.is_empty() { Ok(()) } else { self.write(&change, RecordFile::write) }
+    /// Resolves once the change would survive a power loss, with every change and every write to a file before it.
+    pub fn commit(&self, change: Change) -> Ticket {
+        self.commit_then(change, false, || Ok(()))
     }
 
-    /// As [`Self::commit`] or, with no change, [`Self::flush`], for a step that frees room on the disk.
-    pub fn commit_to_free(&self, change: Change) -> Result<(), StoreError> {
-        self.even_if_full(|| self.write(&change, RecordFile::write))
+    /// As [`Self::commit`], for a step that frees room on the disk, and so must work on a full one.
+    pub fn commit_to_free(&self, change: Change) -> Ticket {
+        self.commit_then(change, true, || Ok(()))
     }
 
-    fn write(
+    /// Once the change is committed, the committer calls `publish`, in the order of the changes and even if the
+    /// caller has gone. It must not wait for a commit.
+    pub fn commit_then(
         &self,
-        change: &Change,
-        by: impl FnOnce(&RecordFile, &[&Change]) -> Result<(), redb::Error>,
-    ) -> Result<(), StoreError> {
-        let written = self.with(|file| {
-            let mut noted = std::mem::take(&mut *self.notes.lock());
-            if noted.0.is_empty() && change.0.is_empty() {
-                return Ok(());
-            }
-            // Memory already rests on the notes, so they must outlive a failure.
-            by(file, &[&noted, change]).inspect_err(|_| {
-                let mut newer = self.notes.lock();
-                noted.0.append(&mut newer.0);
-                *newer = noted;
-            })
-        });
-        written.inspect_err(|_| drop(self.with(RecordFile::trim)))
+        change: Change,
+        frees: bool,
+        publish: impl FnOnce() -> Result<(), StoreError> + Send + 'static,
+    ) -> Ticket {
+        let ticket = Ticket::default();
+        self.committer
+            .submit(change, Some(Commit { frees, publish: Box::new(publish), ticket: ticket.clone() }));
+        ticket
     }
 
-    /// For what recovery could work out again: it reaches the disk with the next commit or flush.
-    pub(super) fn note(&self, change: Change) -> Result<(), StoreError> {
-        if self.notes.lock().0.len() >= MAX_NOTES {
-            return self.write(&change, RecordFile::write);
+    /// For what recovery could work out again: reads see it at once, and it reaches the disk with the next commit.
+    pub fn note(&self, change: Change) {
+        self.committer.submit(change, None);
+    }
+
+    /// Resolves once all that is noted or waiting has been committed and published.
+    pub fn flush(&self) -> Ticket {
+        self.commit(Change::default())
+    }
+
+    pub(super) fn flush_to_free(&self) -> Ticket {
+        self.commit_to_free(Change::default())
+    }
+
+    /// Puts a new file, with these records and no others, in place of the old.
+    pub(super) fn replace_all(&self, records: &Change) -> Result<(), StoreError> {
+        self.committer.replace_file(records)
+    }
+}
+
+impl Drop for Catalogue {
+    fn drop(&mut self) {
+        self.committer.stop();
+        // What is published may hold the last reference to the store.
+        if let Some(thread) = self.thread.take().filter(|it| it.thread().id() != std::thread::current().id())
+        {
+            let _ = thread.join();
         }
-        self.notes.lock().0.extend(change.0);
-        Ok(())
-    }
-
-    pub fn flush(&self) -> Result<(), StoreError> {
-        self.write(&Change::default(), RecordFile::write)
+        self.committer.close_file();
     }
 }

@@ -4,10 +4,35 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
+use super::committer::MAX_NOTES;
 use super::*;
+use crate::store::disk::SystemDisk;
+use crate::store::migration::FORMAT_KEY;
+use crate::store::simulation::{Image, SimulatedDisk};
 
 fn open(directory: &TempDir) -> Result<Catalogue, StoreError> {
-    Catalogue::open(directory.path().join("catalogue"), true)
+    open_on(Arc::new(SystemDisk), directory)
+}
+
+fn open_on(disk: Arc<dyn Disk>, directory: &TempDir) -> Result<Catalogue, StoreError> {
+    let syncer = Syncer::start(None).unwrap();
+    Catalogue::open(Place { disk, syncer, path: directory.path().join("catalogue") })
+}
+
+/// A catalogue, on a disk that has this many bytes left.
+fn nearly_full(directory: &TempDir, room: usize) -> (Catalogue, SimulatedDisk) {
+    let disk = SimulatedDisk::new(directory.path(), Image::default(), usize::MAX);
+    let catalogue = open_on(Arc::new(disk.clone()), directory).unwrap();
+    catalogue.keep_reserve();
+    disk.set_room(room);
+    (catalogue, disk)
+}
+
+/// More than the catalogue's file has room for as it is.
+fn large() -> Change {
+    let mut change = Change::default();
+    change.put_bytes("large", vec![b'1'; 200_000]);
+    change
 }
 
 fn putting(key: &str, value: u32) -> Change {
@@ -17,7 +42,7 @@ fn putting(key: &str, value: u32) -> Change {
 }
 
 fn everything(catalogue: &Catalogue) -> BTreeMap<String, u32> {
-    catalogue.scan("").unwrap().into_iter().collect()
+    catalogue.scan("").unwrap().into_iter().filter(|(key, _)| key != FORMAT_KEY).collect()
 }
 
 /// What a kill at this moment would leave.
@@ -46,10 +71,10 @@ fn reads_see_notes_at_once_and_a_crash_keeps_all_up_to_the_last_commit() {
             current.remove(&key);
         }
         if rng.random_bool(0.1) {
-            catalogue.commit(change).unwrap();
+            catalogue.commit(change).wait_blocking().unwrap();
             committed = current.clone();
         } else {
-            catalogue.note(change).unwrap();
+            catalogue.note(change);
         }
         assert_eq!(everything(&catalogue), current);
         assert_eq!(catalogue.get(&key).unwrap(), current.get(&key).copied());
@@ -64,20 +89,23 @@ fn reads_see_notes_at_once_and_a_crash_keeps_all_up_to_the_last_commit() {
 #[test]
 fn a_flush_that_fails_keeps_its_notes_for_the_next() {
     let directory = TempDir::new().unwrap();
-    let catalogue = open(&directory).unwrap();
-    catalogue.note(putting("kept", 1)).unwrap();
-    let refused = catalogue.write(&putting("refused", 2), |_, _| Err(redb::Error::PreviousIo));
-    assert!(refused.is_err());
-    catalogue.flush().unwrap();
-    assert_eq!(everything(&open(&copy_of(&directory)).unwrap()), [("kept".into(), 1)].into());
+    let (catalogue, disk) = nearly_full(&directory, 0);
+    catalogue.note(putting("kept", 1));
+    assert!(catalogue.commit(large()).wait_blocking().is_err());
+    disk.set_room(usize::MAX);
+    catalogue.flush().wait_blocking().unwrap();
+    drop(catalogue);
+    assert_eq!(everything(&open_on(Arc::new(disk), &directory).unwrap()), [("kept".into(), 1)].into());
 }
 
 #[test]
 fn notes_do_not_pile_up_in_memory() {
     let directory = TempDir::new().unwrap();
     let catalogue = open(&directory).unwrap();
-    (0..=MAX_NOTES).for_each(|key| catalogue.note(putting(&key.to_string(), 0)).unwrap());
-    assert_eq!(everything(&open(&copy_of(&directory)).unwrap()).len(), MAX_NOTES + 1);
+    (0..MAX_NOTES).for_each(|key| catalogue.note(putting(&key.to_string(), 0)));
+    // It finishes what is due, and nothing else.
+    drop(catalogue);
+    assert_eq!(everything(&open(&directory).unwrap()).len(), MAX_NOTES);
 }
 
 #[test]
@@ -92,7 +120,7 @@ fn a_kill_while_the_file_is_first_made_is_not_damage() {
 fn damage_to_the_last_commit_before_a_kill_is_not_taken_for_an_unfinished_one() {
     let directory = TempDir::new().unwrap();
     let catalogue = open(&directory).unwrap();
-    catalogue.commit(putting("the last key", 1)).unwrap();
+    catalogue.commit(putting("the last key", 1)).wait_blocking().unwrap();
     let killed = copy_of(&directory);
     let mut bytes = fs::read(file_in(&killed)).unwrap();
     let at = memchr::memmem::find(&bytes, b"the last key").unwrap();
@@ -104,26 +132,23 @@ fn damage_to_the_last_commit_before_a_kill_is_not_taken_for_an_unfinished_one() 
 #[test]
 fn the_reserve_goes_only_to_what_frees_room_and_comes_back_before_any_event() {
     let directory = TempDir::new().unwrap();
-    let (catalogue, reserve) = (open(&directory).unwrap(), directory.path().join("catalogue.reserve"));
-    catalogue.keep_reserve();
-    let needing_the_room = || {
-        let full =
-            |_: &RecordFile, _: &[&Change]| Err(std::io::Error::from(std::io::ErrorKind::StorageFull).into());
-        catalogue.write(&putting("key", 1), if reserve.exists() { full } else { RecordFile::write })
-    };
-    assert!(needing_the_room().is_err() && reserve.exists());
-    catalogue.even_if_full(needing_the_room).unwrap();
-    assert!(!reserve.exists());
+    let (catalogue, disk) = nearly_full(&directory, 0);
+    assert!(catalogue.commit(large()).wait_blocking().is_err());
     catalogue.require_reserve().unwrap();
-    assert!(reserve.exists());
+    catalogue.commit_to_free(large()).wait_blocking().unwrap();
+    catalogue.keep_reserve();
+    assert!(catalogue.require_reserve().is_err());
+    disk.set_room(2 << 20);
+    catalogue.keep_reserve();
+    catalogue.require_reserve().unwrap();
 }
 
 #[test]
 fn a_damaged_file_is_refused_by_name_or_is_read_whole() {
     let (directory, mut rng) = (TempDir::new().unwrap(), StdRng::seed_from_u64(2));
     let catalogue = open(&directory).unwrap();
-    (0..300).for_each(|key| catalogue.note(putting(&format!("{key:0>100}"), key)).unwrap());
-    catalogue.flush().unwrap();
+    (0..300).for_each(|key| catalogue.note(putting(&format!("{key:0>100}"), key)));
+    catalogue.flush().wait_blocking().unwrap();
     let expected = everything(&catalogue);
     drop(catalogue);
 
@@ -139,7 +164,7 @@ fn a_damaged_file_is_refused_by_name_or_is_read_whole() {
     let mut refused = 0;
     for bytes in cut.into_iter().chain(flipped) {
         fs::write(file_in(&directory), bytes).unwrap();
-        match Catalogue::open(directory.path().join("catalogue"), false) {
+        match open(&directory) {
             Ok(catalogue) => assert_eq!(everything(&catalogue), expected),
             Err(error) => {
                 assert!(error.to_string().contains("catalogue"), "{error}");

@@ -25,16 +25,16 @@ impl Log {
 
     /// Without its index a chunk is walked, since going on without the list would show aborted events.
     fn aborted_in(&self, meta: &ChunkMeta) -> Result<Vec<Aborted>, StoreError> {
-        let indexed = Chunk::read_index(&index_path(&self.directory, meta.id));
+        let indexed = Chunk::read_index(&*self.store.disk, &index_path(&self.directory, meta.id));
         if let Some(chunk) = indexed.filter(|chunk| chunk.meta.bytes == meta.bytes) {
             return Ok(chunk.aborted);
         }
         let path = chunk_path(&self.directory, meta.id);
         let damaged = |position, what| StoreError::Damaged { path: path.clone(), position, what };
-        let mut chunk =
-            Chunk::read_head(&path, meta.id)?.ok_or_else(|| damaged(0, "its head is cut short"))?;
-        let file = self.store.files.get(&path).at(&path)?;
-        let mut headers = Headers::new(&file, meta.bytes);
+        let mut chunk = Chunk::read_head(&*self.store.disk, &path, meta.id)?
+            .ok_or_else(|| damaged(0, "its head is cut short"))?;
+        let file = self.file(&path)?;
+        let mut headers = Headers::new(&*file, meta.bytes);
         while chunk.meta.bytes < meta.bytes {
             let position = chunk.meta.bytes;
             let header = headers.at(position).at(&path)?;

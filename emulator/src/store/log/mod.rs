@@ -1,24 +1,25 @@
-//! One partition's events: appending, expiring and cutting. Its owner serialises all calls.
+//! One partition's events, and appending to them. Its owner serialises all calls.
 
 mod aborted;
+mod expiry;
 mod read;
+mod recover;
 #[cfg(test)]
 mod tests;
 mod tiered;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::IoSlice;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use read::{ReadPlace, Records};
 
 use super::chunk::{Chunk, ChunkMeta, chunk_path, index_path};
 use super::error::{At, StoreError};
-use super::files::write_at;
-use super::recovery::Recovery;
-use super::{Batch, Change, Header, RemoteChunk, Store, Synced, unless_missing};
+use super::{Batch, Change, Header, RemoteChunk, Store};
 use crate::model::position::{Boundary, Incarnation, PartitionKey, Segment, Stamp};
 use crate::model::producers::Producers;
 use crate::model::promotion::Cut;
@@ -33,14 +34,9 @@ struct PartitionRecord {
 }
 
 impl PartitionRecord {
-    fn load(store: &Store, key: PartitionKey) -> Result<Self, StoreError> {
-        let (begin, history) = (begin_key(key), history_key(key));
-        Ok(Self { begin: store.catalogue.require(&begin)?, history: store.catalogue.require(&history)? })
-    }
-
     fn save(&self, key: PartitionKey, change: &mut Change) {
-        change.put(begin_key(key), &self.begin);
-        change.put(history_key(key), &self.history);
+        change.put(record_key(key, "begin"), &self.begin);
+        change.put(record_key(key, "history"), &self.history);
     }
 
     fn after(&self, cut: &Cut) -> Self {
@@ -54,12 +50,8 @@ pub(super) fn catalogue_prefixes(hub: Incarnation) -> [String; 2] {
     [format!("partition/{hub}/"), format!("chunk/{hub}/")]
 }
 
-fn begin_key(key: PartitionKey) -> String {
-    format!("partition/{}/{}/begin", key.hub, key.index)
-}
-
-fn history_key(key: PartitionKey) -> String {
-    format!("partition/{}/{}/history", key.hub, key.index)
+fn record_key(key: PartitionKey, name: &str) -> String {
+    format!("partition/{}/{}/{name}", key.hub, key.index)
 }
 
 fn chunks_prefix(key: PartitionKey) -> String {
@@ -69,6 +61,8 @@ fn chunks_prefix(key: PartitionKey) -> String {
 struct OpenChunk {
     chunk: Chunk,
     path: PathBuf,
+    /// For the syncer.
+    noted_in: u64,
 }
 
 pub struct Log {
@@ -86,39 +80,37 @@ pub struct Log {
     oldest: Timestamp,
     /// Set while a cut that is in the catalogue has not reached the files. Nothing is read or written till then.
     uncut: bool,
+    /// When an append last looked whether its file is still there.
+    looked_at: Timestamp,
+    /// When to look for all of its files. A read that misses one makes that now.
+    look_again: Cell<Instant>,
     prefix: Vec<u8>,
 }
 
 impl Log {
-    /// Adds a new partition to `change`. Once that is committed, open it.
-    pub fn plan_new(key: PartitionKey, segment: Segment, change: &mut Change) {
-        PartitionRecord { begin: Boundary::default(), history: SegmentHistory::new(segment) }
-            .save(key, change);
+    /// A new partition's log, which may be used once `change` is committed.
+    pub fn plan_new(store: &Arc<Store>, key: PartitionKey, segment: Segment, change: &mut Change) -> Self {
+        let record = PartitionRecord { begin: Boundary::default(), history: SegmentHistory::new(segment) };
+        record.save(key, change);
+        Self::without_chunks(store, key, record)
     }
 
-    pub fn open(store: &Arc<Store>, key: PartitionKey) -> Result<Self, StoreError> {
-        let chunks = store.catalogue.scan::<ChunkMeta>(&chunks_prefix(key))?;
-        let mut log = Self {
+    fn without_chunks(store: &Arc<Store>, key: PartitionKey, record: PartitionRecord) -> Self {
+        Self {
             store: store.clone(),
             key,
             directory: store.partition_path(key),
-            record: PartitionRecord::load(store, key)?,
-            closed: chunks.into_iter().map(|(_, meta)| (meta.id, meta)).collect(),
+            record,
+            closed: BTreeMap::new(),
             copies: Vec::new(),
             open: None,
             next_chunk: 0,
             oldest: Timestamp(i64::MIN),
-            uncut: true,
+            uncut: false,
+            looked_at: Timestamp(i64::MIN),
+            look_again: Cell::new(Instant::now()),
             prefix: Vec::new(),
-        };
-        log.finish_cut()?;
-        log.recover_copies()?;
-        log.try_to_free();
-        Ok(log)
-    }
-
-    fn recovery(&self) -> Recovery<'_> {
-        Recovery { store: &self.store, directory: &self.directory, history: &self.record.history }
+        }
     }
 
     fn chunk_key(&self, id: u64) -> String {
@@ -142,10 +134,13 @@ impl Log {
     }
 
     pub fn end(&self) -> Boundary {
-        self.chunks()
-            .next_back()
-            .map_or_else(|| self.tiered_until(), |last| last.end)
-            .later(self.record.begin)
+        let last = self.chunks().next_back().map(|last| last.end);
+        last.unwrap_or_default().later(self.tiered_until()).later(self.record.begin)
+    }
+
+    /// How many events it holds from `from` on.
+    pub fn events_after(&self, from: &Boundary) -> u64 {
+        from.events_until(&self.end()).saturating_sub(self.history().counted_in_holes(from.sequence))
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -157,20 +152,24 @@ impl Log {
         self.open.as_ref().map_or(&NONE, |open| &open.chunk.producers)
     }
 
-    /// Stores a batch whole or not at all. Once this returns it survives a killed process; it survives a power
-    /// loss once the ticket, which comes only under `fsync`, has resolved.
-    pub fn append(
-        &mut self,
-        batch: &Batch<'_>,
-        now: Timestamp,
-    ) -> Result<(Header, Option<Synced>), StoreError> {
+    /// Stores a batch whole or not at all. Once this returns it survives a killed process. It survives a power loss
+    /// after the next commit, or the next [`Store::sync_appends`].
+    pub fn append(&mut self, batch: &Batch<'_>, now: Timestamp) -> Result<Header, StoreError> {
         self.finish_cut()?;
+        self.store.syncer.require_sound()?;
         self.store.catalogue.require_reserve()?;
+        // A marker is always taken, since readers wait for it.
+        if !batch.control {
+            self.store.remote.take_room(batch.bytes.len())?;
+        }
+        if std::mem::replace(&mut self.looked_at, now) != now && self.has_lost_its_open_file() {
+            self.restore_files()?;
+        }
         let end = self.end();
         let first = Stamp {
             segment: self.history().current().segment,
             sequence: self.history().next_sequence(&end),
-            offset: end.offset,
+            offset: self.history().next_offset(&end),
             enqueued: end.last.map_or(now, |last| now.max(last.enqueued)),
         };
         // The head is not counted, since with many producers it can be longer than a small chunk.
@@ -181,167 +180,63 @@ impl Log {
             self.start_chunk()?;
         }
         let header = batch.frame(first, end.events_before, &mut self.prefix);
-        let OpenChunk { chunk, path } = self.open.as_mut().expect("a chunk was just started");
+        let OpenChunk { chunk, path, noted_in } = self.open.as_mut().expect("a chunk was just started");
         let file = self.store.files.get(path).at(path)?;
         if let Err(error) =
-            write_at(&file, chunk.meta.bytes, &mut [IoSlice::new(&self.prefix), IoSlice::new(batch.bytes)])
+            file.write_at(chunk.meta.bytes, &mut [IoSlice::new(&self.prefix), IoSlice::new(batch.bytes)])
         {
             let _ = file.set_len(chunk.meta.bytes);
             return Err(error).at(path);
         }
+        self.store.syncer.note_written_again(path, noted_in);
         chunk.push(&header);
         self.oldest = self.oldest.min(first.enqueued);
         if self.prefix.capacity() > 16 << 10 {
             self.prefix = Vec::new();
         }
-        Ok((header, self.store.syncer.as_ref().map(|syncer| syncer.request(file))))
-    }
-
-    /// Under `fsync`, a ticket for everything that has been appended. A chunk is synced as it closes.
-    pub fn sync(&self) -> Result<Option<Synced>, StoreError> {
-        let Some((syncer, open)) = self.store.syncer.as_ref().zip(self.open.as_ref()) else {
-            return Ok(None);
-        };
-        Ok(Some(syncer.request(self.store.files.get(&open.path).at(&open.path)?)))
+        Ok(header)
     }
 
     fn start_chunk(&mut self) -> Result<(), StoreError> {
         self.write_index()?;
-        std::fs::create_dir_all(&self.directory).at(&self.directory)?;
+        let (disk, id) = (&self.store.disk, self.next_chunk);
+        disk.create_directories(&self.directory).at(&self.directory)?;
         // An index outlives a chunk that the user has moved away, and must not describe the next of that id.
-        let stale = index_path(&self.directory, self.next_chunk);
-        unless_missing(std::fs::remove_file(&stale)).at(&stale)?;
-        let path = chunk_path(&self.directory, self.next_chunk);
-        let segment = self.history().current().segment;
-        let chunk = Chunk::create(&path, self.next_chunk, self.end(), segment, self.producers().clone())?;
+        let stale = index_path(&self.directory, id);
+        disk.remove(&stale).at(&stale)?;
+        let (chunk, head) =
+            Chunk::new(id, self.end(), self.history().current().segment, self.producers().clone());
+        let path = chunk_path(&self.directory, id);
+        disk.write(&path, &head).inspect_err(|_| drop(disk.remove(&path))).at(&path)?;
+        self.store.note_created(&path);
         self.next_chunk += 1;
-        if let Some(full) = self.open.replace(OpenChunk { chunk, path: path.clone() }) {
+
+        let mut change = Change::default();
+        change.put(record_key(self.key, "open"), &chunk.meta);
+        if let Some(full) = self.open.replace(OpenChunk { chunk, path, noted_in: 0 }) {
             let meta = full.chunk.meta;
             self.closed.insert(meta.id, meta);
-            let mut change = Change::default();
             change.put(self.chunk_key(meta.id), &meta);
-            self.store.catalogue.note(change)?;
             self.store.remote.work.notify_one();
         }
-        // The new file, and each directory between it and the data directory.
-        let durable = path.ancestors().take(if self.store.syncer.is_some() && cfg!(unix) { 5 } else { 0 });
-        durable.into_iter().try_for_each(|path| File::open(path).and_then(|file| file.sync_all()).at(path))
+        self.store.catalogue.note(change);
+        Ok(())
     }
 
-    /// Saves what is known of the open chunk, so that the next start need not walk it.
-    pub fn write_index(&self) -> Result<(), StoreError> {
-        let Some(OpenChunk { chunk, path }) = self.open.as_ref().filter(|_| !self.uncut) else {
-            return Ok(());
-        };
-        if self.store.syncer.is_some() {
-            self.store.files.get(path).and_then(|file| file.sync_data()).at(path)?;
-        }
-        chunk.write_index(&index_path(&self.directory, chunk.meta.id))
+    fn write_index(&self) -> Result<(), StoreError> {
+        let Some(OpenChunk { chunk, .. }) = &self.open else { return Ok(()) };
+        let path = index_path(&self.directory, chunk.meta.id);
+        chunk.write_index(&*self.store.disk, &path).inspect(|()| self.store.syncer.note_written(&path))
     }
 
-    /// Expires everything enqueued at or before `time`. Returns how far the log's beginning has moved.
-    pub fn expire(&mut self, time: Timestamp) -> Result<Option<(Boundary, Boundary)>, StoreError> {
-        if time < self.oldest {
-            return Ok(None);
-        }
-        // A remote chunk expires whole, so that retention fetches nothing.
-        if let Some((start, last)) = self.remote_after(time).map(|meta| (meta.start, meta.end.last)) {
-            let moved = self.move_begin(start)?;
-            self.oldest = last.map_or(time, |last| last.enqueued);
-            return Ok(moved);
-        }
-        let kept = self.first_after(time)?;
-        let moved = self.move_begin(kept.map_or(self.end(), |found| found.before))?;
-        self.oldest = kept.map_or(Timestamp(i64::MAX), |found| found.header.first.enqueued);
-        Ok(moved)
-    }
-
-    /// Expires everything. It is durable once the catalogue has been flushed.
-    pub fn purge(&mut self) -> Result<Option<(Boundary, Boundary)>, StoreError> {
+    /// Notes where the log ends, so that the next start need not read it, and knows if any of it is missing.
+    pub fn close(&mut self) -> Result<(), StoreError> {
         self.finish_cut()?;
-        self.move_begin(self.end())
-    }
-
-    fn move_begin(&mut self, begin: Boundary) -> Result<Option<(Boundary, Boundary)>, StoreError> {
-        let before = self.record.begin;
-        if begin.sequence <= before.sequence {
-            return Ok(None);
-        }
+        self.restore_files()?;
+        let Some(open) = &self.open else { return Ok(()) };
         let mut change = Change::default();
-        change.put(begin_key(self.key), &begin);
-        self.store.catalogue.note(change)?;
-        self.record.begin = begin;
-        self.try_to_free();
-        Ok(Some((before, begin)))
-    }
-
-    /// A failure undoes nothing, and is reported by the upkeep's next call of [`Self::free_expired`].
-    fn try_to_free(&mut self) {
-        let _ = self.free_expired();
-    }
-
-    /// Removes the chunks that hold only expired events.
-    pub fn free_expired(&mut self) -> Result<(), StoreError> {
-        self.drop_expired_copies()?;
-        let begin = self.record.begin.sequence;
-        let spent = |meta: &ChunkMeta| meta.end.sequence <= begin && meta.bytes > meta.records_from;
-        // An empty chunk takes over from a spent open one, to keep the producers' state.
-        // If the disk has no room even for that, freeing it matters more.
-        if self.open.as_ref().is_some_and(|open| spent(&open.chunk.meta)) && self.start_chunk().is_err() {
-            let emptied = self.open.take_if(|open| spent(&open.chunk.meta));
-            self.closed.extend(emptied.map(|open| (open.chunk.meta.id, open.chunk.meta)));
-        }
-        let doomed: Vec<u64> =
-            self.closed.values().take_while(|meta| meta.end.sequence <= begin).map(|meta| meta.id).collect();
-        if doomed.is_empty() {
-            return Ok(());
-        }
-        let mut change = Change::default();
-        doomed.iter().for_each(|id| change.remove(self.chunk_key(*id)));
-        self.store.catalogue.commit_to_free(change)?;
-        for id in doomed {
-            self.closed.remove(&id);
-            self.recovery().remove(id)?;
-        }
-        Ok(())
-    }
-
-    /// Adds a new segment, and the cut that comes with it, to `change`. Once that is committed, call [`Self::cut`].
-    pub fn plan_cut(&self, cut: &Cut, change: &mut Change) {
-        self.record.after(cut).save(self.key, change);
-        if !cut.start.lost().is_empty() {
-            let reopened = self.closed.values().filter(|meta| meta.end.sequence >= cut.at.sequence);
-            reopened.for_each(|meta| change.remove(self.chunk_key(meta.id)));
-        }
-    }
-
-    pub fn cut(&mut self, cut: &Cut) -> Result<(), StoreError> {
-        self.record = self.record.after(cut);
-        if !cut.start.lost().is_empty() {
-            self.closed.retain(|_, meta| meta.end.sequence < cut.at.sequence);
-            (self.open, self.uncut) = (None, true);
-        }
-        self.finish_cut()
-    }
-
-    /// Makes the files agree with the segment history. This is all that start-up has to do, too. Until it has
-    /// succeeded, [`Self::end`] is too low, and nothing may be worked out from it.
-    pub fn finish_cut(&mut self) -> Result<(), StoreError> {
-        if !self.uncut {
-            return Ok(());
-        }
-        let mut closed = self.closed.clone();
-        let open = self.recovery().run(&mut closed)?;
-        let mut change = Change::default();
-        for meta in closed.values().filter(|meta| !self.closed.contains_key(&meta.id)) {
-            change.put(self.chunk_key(meta.id), meta);
-        }
-        self.store.catalogue.note(change)?;
-        self.closed = closed;
-        self.open = open.map(|chunk| OpenChunk { path: chunk_path(&self.directory, chunk.meta.id), chunk });
-        let unused = self.chunks().next_back().map_or(0, |last| last.id + 1);
-        self.next_chunk = self.next_chunk.max(unused);
-        self.uncut = false;
-        Ok(())
+        change.put(record_key(self.key, "open"), &open.chunk.meta);
+        self.store.catalogue.note(change);
+        self.write_index()
     }
 }

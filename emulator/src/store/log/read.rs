@@ -3,14 +3,17 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
 
 use super::Log;
 use crate::model::position::{Boundary, Offset, SequenceNumber};
 use crate::model::time::Timestamp;
 use crate::store::chunk::{Chunk, ChunkMeta, Headers, IndexEntry, chunk_path, index_path};
+use crate::store::disk::DiskFile;
 use crate::store::error::{At, StoreError};
-use crate::store::files::read_at;
 use crate::store::record::{HEADER_BYTES, Header, Record};
 use crate::store::remote::Download;
 
@@ -94,6 +97,37 @@ impl Log {
         }
     }
 
+    pub(super) fn file(&self, path: &Path) -> Result<Arc<dyn DiskFile>, StoreError> {
+        self.store.files.get(path).or_else(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                self.look_again.set(Instant::now());
+                Err(StoreError::Damaged { path: path.into(), position: 0, what: "it is missing" })
+            }
+            _ => Err(error).at(path),
+        })
+    }
+
+    fn chunk_reaching(&self, reached: impl Fn(&Boundary) -> bool) -> Option<&ChunkMeta> {
+        self.chunks().find(|meta| meta.bytes > meta.records_from && reached(&meta.end))
+    }
+
+    /// The chunk in which a search for `time` has met `error`, if that is damage. Upkeep makes do with its two ends,
+    /// so that damage troubles only those who read it.
+    pub fn damaged_after(&self, time: Timestamp, error: StoreError) -> Result<&ChunkMeta, StoreError> {
+        let chunk = self.chunk_reaching(|end| end.last.is_some_and(|last| last.enqueued > time));
+        chunk.filter(|_| matches!(error, StoreError::Damaged { .. }) && !self.uncut).ok_or(error)
+    }
+
+    /// As [`Self::damaged_after`], for a search by number.
+    pub fn damaged_from(
+        &self,
+        sequence: SequenceNumber,
+        error: StoreError,
+    ) -> Result<&ChunkMeta, StoreError> {
+        let chunk = self.chunk_reaching(|end| end.sequence > sequence);
+        chunk.filter(|_| matches!(error, StoreError::Damaged { .. }) && !self.uncut).ok_or(error)
+    }
+
     fn chunk(&self, id: u64) -> Option<&ChunkMeta> {
         self.open
             .as_ref()
@@ -116,23 +150,20 @@ impl Log {
         if let Some(copy) = self.remote_reaching(&reached) {
             return self.find_remote(copy, reached).map(Some);
         }
-        let Some(meta) = self.chunks().find(|meta| meta.bytes > meta.records_from && reached(&meta.end))
-        else {
-            return Ok(None);
-        };
+        let Some(meta) = self.chunk_reaching(&reached) else { return Ok(None) };
         let nearest = |index: &[IndexEntry]| {
             index[..index.partition_point(|entry| !reached(&entry.before))].last().copied()
         };
         let entry = match &self.open {
             Some(open) if open.chunk.meta.id == meta.id => nearest(&open.chunk.index),
-            _ => Chunk::read_index(&index_path(&self.directory, meta.id))
+            _ => Chunk::read_index(&*self.store.disk, &index_path(&self.directory, meta.id))
                 .and_then(|chunk| nearest(&chunk.index)),
         };
         let IndexEntry { mut position, mut before } =
             entry.unwrap_or(IndexEntry { position: meta.records_from, before: meta.start });
         let path = self.path_of(meta.id);
-        let file = self.store.files.get(&path).at(&path)?;
-        let mut headers = Headers::new(&file, meta.bytes);
+        let file = self.file(&path)?;
+        let mut headers = Headers::new(&*file, meta.bytes.min(file.len().at(&path)?));
         while let Some(header) = headers.at(position).at(&path)? {
             let after = header.after(&before);
             if reached(&after) {
@@ -179,6 +210,15 @@ impl Log {
         }
         Ok(self.first_from(sequence)?.map_or(self.end().events_before, |Found { header, .. }| {
             header.events_before + sequence.0.saturating_sub(header.first.sequence.0).min(header.events())
+        }))
+    }
+
+    /// How many events it holds from `sequence` on.
+    pub fn events_from(&self, sequence: SequenceNumber) -> Result<u64, StoreError> {
+        Ok(self.events_after(&Boundary {
+            sequence,
+            events_before: self.events_before(sequence)?,
+            ..Boundary::default()
         }))
     }
 
@@ -233,8 +273,8 @@ impl Log {
         // One header more than is needed, which tells the next read its length.
         let wanted = (place.len + HEADER_BYTES).max(READ_BYTES).min(available);
         let bytes = into.buffer(wanted);
-        match self.store.files.get(&path).and_then(|file| read_at(&file, place.position, bytes)) {
-            Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+        match self.file(&path)?.read_at(place.position, bytes) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                 return Err(damaged("the file ends too soon"));
             }
             result => result.at(&path)?,

@@ -39,12 +39,13 @@ impl Rig {
             chunk_bytes,
             ..Options::default()
         })?;
-        if store.catalogue.get::<Boundary>(&begin_key(KEY))?.is_none() {
+        if store.catalogue.get::<Boundary>(&record_key(KEY, "begin"))?.is_none() {
             let mut change = Change::default();
-            Log::plan_new(KEY, Segment(0), &mut change);
-            store.catalogue.commit(change)?;
+            Log::plan_new(&store, KEY, Segment(0), &mut change);
+            store.catalogue.commit(change).wait_blocking()?;
         }
-        Ok(Self { log: Log::open(&store, KEY)?, directory, chunk_bytes })
+        let log = Log::open(&store, KEY)?;
+        store.begin_run().map(|()| Self { log, directory, chunk_bytes })
     }
 
     fn new(chunk_bytes: u64) -> Self {
@@ -61,6 +62,24 @@ impl Rig {
         Self::open(image, self.chunk_bytes)
     }
 
+    fn stop(&mut self) {
+        self.log.close().unwrap();
+        self.log.store.end_run().unwrap();
+    }
+
+    /// The first byte of each event that can be read, with its number.
+    fn left(&self) -> Vec<(u64, u8)> {
+        self.read(SequenceNumber(0))
+            .unwrap()
+            .iter()
+            .map(|(stamp, body)| (stamp.sequence.0, body[0]))
+            .collect()
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.append(&[vec![9]], 1, None).first.sequence.0
+    }
+
     fn append(&mut self, bodies: &[Vec<u8>], now: i64, producer: Option<ProducerStamp>) -> Header {
         let span = |at: &mut u32, body: &Vec<u8>| {
             Some(Span { start: std::mem::replace(at, *at + body.len() as u32), len: body.len() as u32 })
@@ -69,7 +88,6 @@ impl Rig {
         self.log
             .append(&Batch { producer, key: "key", ..Batch::amqp(&bytes, &spans) }, Timestamp(now))
             .unwrap()
-            .0
     }
 
     fn read(&self, mut from: SequenceNumber) -> Result<Vec<(Stamp, Vec<u8>)>, StoreError> {
@@ -201,19 +219,19 @@ fn apply(step: Step, now: i64, mut rig: Rig, plain: &mut Plain) -> Rig {
         Step::Expire { age } => plain.expired_through = plain.expired_through.max(now - age),
         Step::Purge => {
             rig.log.purge().unwrap();
-            rig.log.store.catalogue.flush().unwrap();
+            rig.log.store.catalogue.flush().wait_blocking().unwrap();
             plain.expired = plain.events.len();
         }
         Step::Cut { keep, gap, crash_midway } => {
             let (cut, mut change) =
                 (plain.cut(keep.index(plain.boundaries.len() + 1), gap), Change::default());
             rig.log.plan_cut(&cut, &mut change);
-            rig.log.store.catalogue.commit(change).unwrap();
+            rig.log.store.catalogue.commit(change).wait_blocking().unwrap();
             if crash_midway { rig = rig.crash(|_| {}).unwrap() } else { rig.log.cut(&cut).unwrap() }
         }
         Step::Crash => rig = rig.crash(|_| {}).unwrap(),
         Step::Restart => {
-            rig.log.write_index().unwrap();
+            rig.stop();
             let Rig { log, directory, chunk_bytes } = rig;
             drop(log);
             rig = Rig::open(directory, chunk_bytes).unwrap();
@@ -269,8 +287,22 @@ fn three_records() -> (Rig, usize) {
 }
 
 #[test]
-fn damage_to_an_event_is_reported_by_file_and_position_and_neither_served_nor_cut() {
+fn damage_in_the_middle_takes_only_its_own_record_and_is_set_aside() {
     let (rig, second) = three_records();
+    for in_header_or_body in [5, 150] {
+        let mut rig =
+            rig.crash(|chunk| edit(chunk, |bytes| bytes[second + in_header_or_body] ^= 0x40)).unwrap();
+        assert_eq!(rig.left(), [(0, 1), (2, 3)]);
+        assert_eq!(rig.log.events_after(&Boundary::default()), 2);
+        assert_eq!(rig.next_number(), 3);
+        assert!(rig.log.directory.join("0000000000.damaged").exists());
+    }
+}
+
+#[test]
+fn damage_to_what_was_synced_is_reported_by_file_and_position_and_never_served() {
+    let (mut rig, second) = three_records();
+    rig.stop();
     let rig = rig.crash(|chunk| edit(chunk, |bytes| bytes[second + 150] ^= 1)).unwrap();
     let error = rig.read(SequenceNumber(0)).unwrap_err().to_string();
     assert!(error.contains(&format!("0000000000.chunk is damaged at byte {second}")), "{error}");
@@ -278,36 +310,33 @@ fn damage_to_an_event_is_reported_by_file_and_position_and_neither_served_nor_cu
 }
 
 #[test]
-fn damage_to_a_header_in_the_middle_stops_recovery() {
-    let (rig, second) = three_records();
-    let error = rig.crash(|chunk| edit(chunk, |bytes| bytes[second + 5] ^= 0x40)).err().unwrap().to_string();
-    assert!(error.contains(&format!("0000000000.chunk is damaged at byte {second}")), "{error}");
+fn a_tail_of_zeros_or_rubbish_may_have_held_anything_so_its_numbers_are_passed_over() {
+    let (rig, _) = three_records();
+    for byte in [0, 0xE7] {
+        let mut rig = rig.crash(|chunk| edit(chunk, |bytes| bytes.extend([byte; 500]))).unwrap();
+        assert!(rig.next_number() > 1000);
+        assert_eq!(rig.left().len(), 4);
+    }
 }
 
 #[test]
-fn rubbish_after_the_last_record_is_dropped() {
-    let (rig, _) = three_records();
-    let mut rig = rig.crash(|chunk| edit(chunk, |bytes| bytes.extend([0xE7; 500]))).unwrap();
-    assert_eq!(rig.append(&[vec![4]], 1, None).first.sequence, SequenceNumber(3));
-    assert_eq!(rig.read(SequenceNumber(0)).unwrap().len(), 4);
+fn after_a_clean_stop_a_short_or_missing_file_loses_known_numbers_which_are_not_given_again() {
+    let (mut rig, _) = three_records();
+    rig.stop();
+    let mut short = rig.crash(|chunk| edit(chunk, |bytes| bytes.truncate(bytes.len() - 1))).unwrap();
+    assert_eq!((short.left(), short.next_number()), (vec![(0, 1), (1, 2)], 3));
+    let mut missing = rig.crash(|chunk| fs::remove_file(chunk).unwrap()).unwrap();
+    assert_eq!((missing.left(), missing.next_number()), (vec![], 3));
+    assert_eq!(missing.crash(|_| {}).unwrap().left(), [(3, 9)]);
 }
 
 #[test]
-fn after_a_clean_stop_even_the_last_record_is_never_taken_for_torn() {
-    let (rig, _) = three_records();
-    rig.log.write_index().unwrap();
-    let error =
-        rig.crash(|chunk| edit(chunk, |bytes| bytes.truncate(bytes.len() - 1))).err().unwrap().to_string();
-    assert!(error.contains("was once longer"), "{error}");
-}
-
-#[test]
-fn the_index_of_a_chunk_that_was_moved_away_is_not_believed_of_the_next() {
-    let (rig, _) = three_records();
-    rig.log.write_index().unwrap();
-    let mut rig = rig.crash(|chunk| fs::remove_file(chunk).unwrap()).unwrap();
-    rig.append(&[vec![9; 5000]], 2, None);
-    assert_eq!(rig.crash(|_| {}).unwrap().read(SequenceNumber(0)).unwrap()[0].1, [9; 5000]);
+#[cfg(unix)]
+fn an_open_chunk_that_something_removes_is_written_again() {
+    let (mut rig, _) = three_records();
+    fs::remove_dir_all(&rig.log.directory).unwrap();
+    rig.append(&[vec![4]], 2, None);
+    assert_eq!(rig.crash(|_| {}).unwrap().left(), [(0, 1), (1, 2), (2, 3), (3, 4)]);
 }
 
 #[test]
@@ -327,6 +356,7 @@ fn expiry_frees_the_disk() {
         rig.append(&[vec![1; 1000]], now, None);
     }
     rig.log.expire(Timestamp(20)).unwrap();
+    rig.log.store.empty_trash().unwrap();
     let left: u64 =
         fs::read_dir(&rig.log.directory).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
     assert!(left < 500, "{left} bytes are left");
@@ -350,8 +380,8 @@ fn forge_text(path: &Path, old: &str, new: &str) {
 
 #[test]
 fn records_out_of_order_under_an_index_are_damage_and_not_a_loop() {
-    let (rig, second) = three_records();
-    rig.log.write_index().unwrap();
+    let (mut rig, second) = three_records();
+    rig.stop();
     // The second record's sequence number.
     let rig = rig.crash(|chunk| forge(chunk, |bytes| bytes[second + 32] = 9)).unwrap();
     let error = rig.read(SequenceNumber(0)).unwrap_err().to_string();
@@ -362,18 +392,16 @@ fn records_out_of_order_under_an_index_are_damage_and_not_a_loop() {
 fn a_header_that_claims_billions_of_events_is_damage() {
     let (rig, second) = three_records();
     let as_kafka = |bytes: &mut Vec<u8>| (bytes[second + 1], bytes[second + 15]) = (2, 0xFF);
-    let error = rig.crash(|chunk| forge(chunk, as_kafka)).err().unwrap().to_string();
-    assert!(error.contains(&format!("damaged at byte {second}: the record header")), "{error}");
+    assert_eq!(rig.crash(|chunk| forge(chunk, as_kafka)).unwrap().left(), [(0, 1), (2, 3)]);
 }
 
 #[test]
-fn an_impossible_head_is_damage_and_an_impossible_index_is_ignored() {
-    let (rig, _) = three_records();
+fn an_impossible_head_is_replaced_and_an_impossible_index_is_ignored() {
+    let (mut rig, _) = three_records();
     let most = format!("\"offset\":{}", u64::MAX);
-    let error = rig.crash(|chunk| forge_text(chunk, "\"offset\":0", &most)).err().unwrap().to_string();
-    assert!(error.contains("its head is impossible"), "{error}");
+    assert_eq!(rig.crash(|chunk| forge_text(chunk, "\"offset\":0", &most)).unwrap().left().len(), 3);
 
-    rig.log.write_index().unwrap();
+    rig.stop();
     for (old, new) in
         [("\"id\":0", "\"id\":7"), ("\"records_from\":", "\"records_from\":99"), ("\"offset\":0", &most)]
     {

@@ -3,7 +3,6 @@
 //! Chunks are copied in order and lose their files in order. Nothing here waits for the network: what is not in
 //! the cache is asked for, and the caller gets [`StoreError::Fetching`].
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -32,17 +31,6 @@ fn is_empty(meta: &ChunkMeta) -> bool {
 }
 
 impl Log {
-    /// Loads the copies, and finishes the eviction of any chunk whose file went before its record.
-    pub(super) fn recover_copies(&mut self) -> Result<(), StoreError> {
-        self.copies =
-            ledger::of_partition(&self.store.catalogue, self.key)?.into_iter().map(Arc::new).collect();
-        let Some(last) = self.copies.last().map(|copy| copy.meta.id) else { return Ok(()) };
-        self.next_chunk = self.next_chunk.max(last + 1);
-        let gone = |id: &u64| !chunk_path(&self.directory, *id).exists();
-        let gone: Vec<u64> = self.closed.range(..=last).map(|(id, _)| *id).filter(gone).collect();
-        gone.into_iter().try_for_each(|id| self.remove_file(id))
-    }
-
     /// Oldest first.
     pub fn copies(&self) -> &[Arc<RemoteChunk>] {
         &self.copies
@@ -80,23 +68,18 @@ impl Log {
     }
 
     /// Records that a copy is finished, if it is still wanted and no new region lacks it. Returns whether it did.
-    pub fn adopt(
-        &mut self,
-        job: &CopyJob,
-        copy: &RemoteChunk,
-        replicated: SequenceNumber,
-    ) -> Result<bool, StoreError> {
+    pub fn adopt(&mut self, job: &CopyJob, copy: &RemoteChunk, replicated: SequenceNumber) -> bool {
         if !self.wants(job) || job.meta.end.sequence > replicated {
-            return Ok(false);
+            return false;
         }
         let (at, mut change) =
             (self.copies.partition_point(|other| other.meta.id < job.meta.id), Change::default());
         let replaced = at..self.copies.len().min(at + 1);
         ledger::doom(self.copies[replaced.clone()].iter().map(Arc::as_ref), &mut change);
         let finished = copy.advance(CopyState::CopyFinished, &mut change);
-        self.store.catalogue.note(change)?;
+        self.store.catalogue.note(change);
         self.copies.splice(replaced, [Arc::new(finished)]);
-        Ok(true)
+        true
     }
 
     /// The local files that the log can do without, oldest first.
@@ -104,33 +87,35 @@ impl Log {
         self.closed.range(..self.copies.last().map_or(0, |copy| copy.meta.id + 1)).map(|(_, meta)| meta)
     }
 
-    /// Removes the file of the oldest evictable chunk, if that is `id`. Flush the catalogue between finding it
-    /// evictable and this. Freeing a file's space is slow, and happens when the handle that is returned closes.
-    pub fn evict(&mut self, id: u64) -> Result<Option<File>, StoreError> {
-        if self.evictable().next().is_none_or(|oldest| oldest.id != id) {
-            return Ok(None);
+    /// Puts the oldest evictable chunk in the store's trash, if that is `id`.
+    pub fn evict(&mut self, id: u64) {
+        if self.evictable().next().is_some_and(|oldest| oldest.id == id) {
+            self.discard(&[id], Change::default());
         }
-        let handle = File::open(chunk_path(&self.directory, id)).ok();
-        self.remove_file(id).map(|()| handle)
     }
 
-    fn remove_file(&mut self, id: u64) -> Result<(), StoreError> {
-        self.recovery().remove(id)?;
-        self.closed.remove(&id);
-        let mut change = Change::default();
-        change.remove(self.chunk_key(id));
-        self.store.catalogue.note(change)
+    /// The size of the records in the chunk that is still being written.
+    pub fn open_bytes(&self) -> u64 {
+        self.open.as_ref().map_or(0, |open| open.chunk.meta.bytes - open.chunk.meta.records_from)
     }
 
-    pub(super) fn drop_expired_copies(&mut self) -> Result<(), StoreError> {
+    pub fn open_head_bytes(&self) -> u64 {
+        self.open.as_ref().map_or(0, |open| open.chunk.meta.records_from)
+    }
+
+    /// Closes that chunk before it is full, so that it can be copied.
+    pub fn close_chunk_early(&mut self) -> Result<(), StoreError> {
+        if self.open_bytes() > 0 { self.start_chunk() } else { Ok(()) }
+    }
+
+    pub(super) fn drop_expired_copies(&mut self) {
         let spent = self.copies.partition_point(|copy| copy.meta.end.sequence <= self.begin().sequence);
         if spent > 0 {
             let mut change = Change::default();
             ledger::doom(self.copies[..spent].iter().map(Arc::as_ref), &mut change);
-            self.store.catalogue.note(change)?;
+            self.store.catalogue.note(change);
             self.copies.drain(..spent);
         }
-        Ok(())
     }
 
     fn remote_only(&self) -> &[Arc<RemoteChunk>] {

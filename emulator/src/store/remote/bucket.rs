@@ -250,7 +250,7 @@ impl Bucket {
                 // What `object_store` leaves of a write that was killed.
                 let staged = directory.join(format!("{name}#1"));
                 let removed =
-                    blocking(move || crate::store::unless_missing(std::fs::remove_file(staged))).await;
+                    blocking(move || crate::store::disk::unless_missing(std::fs::remove_file(staged))).await;
                 removed.map_err(|error| unavailable(&error))?;
             }
             match self.store.delete(&self.path(name)).await.map_err(BucketError::from) {

@@ -2,6 +2,7 @@
 //!
 //! It has threads of its own, which start with the first account. Nothing here is reached while it is off.
 
+mod accounts;
 mod bucket;
 mod buffers;
 mod cache;
@@ -15,14 +16,14 @@ mod transport;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use serde::{Deserialize, Serialize};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::Notify;
 
+pub use accounts::{AccountRecord, TierRecord};
 pub use cache::Download;
 pub(super) use cache::Part;
 pub(super) use index::{BLOCK_BYTES, PositionIndex};
@@ -42,7 +43,6 @@ use packed::Packed;
 use spread::{Account, Spread};
 use storage::RemoteStorage;
 
-const SETUP_KEY: &str = "tiering";
 /// How long a stopping emulator with a temporary store spends on deleting its objects.
 const CLEAN_UP: Duration = Duration::from_secs(10);
 
@@ -56,26 +56,12 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     }
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AccountRecord {
-    pub name: String,
-    /// With its credentials.
-    pub location: String,
-    pub draining: bool,
-}
-
-/// Tiering is on if there is an account.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TierRecord {
-    pub accounts: Vec<AccountRecord>,
-    pub limits: Limits,
-}
-
 /// One life of the storage implementation, with all that it has fetched. A failover or a change ends it.
 pub struct Tier {
     pub generation: u64,
     pub limits: Limits,
     pub draining: Vec<String>,
+    scratch: Vec<String>,
     storage: Arc<dyn RemoteStorage>,
     pub cache: Cache,
     buffers: Buffers,
@@ -106,6 +92,8 @@ pub struct Remote {
     tier: RwLock<Option<Arc<Tier>>>,
     generations: AtomicU64,
     chunk_bytes: AtomicU64,
+    /// How much more may be appended before the local size is used up.
+    room: AtomicI64,
     meters: Mutex<BTreeMap<String, Arc<Mutex<Meter>>>>,
     runtime: Mutex<Option<Runtime>>,
     /// Told when there may be a chunk to copy.
@@ -120,6 +108,7 @@ impl Remote {
             tier: RwLock::default(),
             generations: AtomicU64::new(0),
             chunk_bytes: AtomicU64::new(options.chunk_bytes),
+            room: AtomicI64::new(i64::MAX),
             meters: Mutex::default(),
             runtime: Mutex::default(),
             work: Notify::new(),
@@ -129,6 +118,27 @@ impl Remote {
     /// The size at which a chunk closes.
     pub fn chunk_bytes(&self) -> u64 {
         self.chunk_bytes.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn take_room(&self, bytes: usize) -> Result<(), StoreError> {
+        match self.room.load(Ordering::Relaxed) {
+            i64::MAX => {}
+            ..=0 => {
+                self.work.notify_one();
+                return Err(StoreError::LocalSizeReached);
+            }
+            _ => drop(self.room.fetch_sub(bytes as i64, Ordering::Relaxed)),
+        }
+        Ok(())
+    }
+
+    /// Sets the room to what `measure` finds, less what is appended while it looks. `None` lifts the limit.
+    pub fn measure_room(&self, measure: impl FnOnce() -> Option<i64>) {
+        let before = self.room.load(Ordering::Relaxed);
+        match measure() {
+            Some(room) if before != i64::MAX => drop(self.room.fetch_add(room - before, Ordering::Relaxed)),
+            room => self.room.store(room.unwrap_or(i64::MAX), Ordering::Relaxed),
+        }
     }
 
     pub fn tier(&self) -> Result<Arc<Tier>, RemoteError> {
@@ -183,10 +193,10 @@ impl Drop for Remote {
 impl Store {
     /// Takes up what is stored, and undoes the copies that the last run did not finish.
     pub(super) fn recover_remote(&self) -> Result<(), StoreError> {
-        let Some(setup) = self.catalogue.get::<TierRecord>(SETUP_KEY)? else { return Ok(()) };
+        let Some(setup) = self.load_accounts()? else { return Ok(()) };
         let mut change = Change::default();
         ledger::doom(&ledger::unsettled(&self.catalogue)?, &mut change);
-        self.catalogue.note(change)?;
+        self.catalogue.note(change);
         *self.remote.setup.lock() = setup;
         self.rebuild_remote()
             .map_err(|why| StoreError::Catalogue { path: self.path().into(), what: why.to_string() })
@@ -197,22 +207,27 @@ impl Store {
             return Ok(None);
         }
         let (mut accounts, buffers) = (Vec::new(), Buffers::default());
-        for AccountRecord { name, location, draining } in &setup.accounts {
+        for record @ AccountRecord { name, .. } in &setup.accounts {
             let scratch = self.path().join("scratch-accounts").join(name);
-            let bucket = Bucket::open(&Location::parse(location)?, &scratch, self.remote.options.fsync)
-                .map_err(|why| {
-                    Refusal::Invalid(format!("the storage account '{name}' cannot be used: {why}"))
-                })?;
+            let location =
+                if record.lacks_key { Location::Scratch } else { Location::parse(&record.location)? };
+            // A local file goes once its copy is on record, so the copy must be as durable as that record.
+            let bucket = Bucket::open(&location, &scratch, self.remote.options.directory.is_some()).map_err(
+                |why| Refusal::Invalid(format!("the storage account '{name}' cannot be used: {why}")),
+            )?;
             let storage = Box::new(Packed { account: name.clone(), bucket, buffers: buffers.clone() });
-            accounts.push(Account::new(name.clone(), *draining, storage, self.remote.meter(name)));
+            accounts.push(Account::new(record, storage, self.remote.meter(name)));
         }
         let runtime = self.remote.start_runtime().map_err(|error| Refusal::Internal(error.to_string()))?;
         let storage: Arc<dyn RemoteStorage> = Arc::new(Spread::new(accounts));
-        let draining = setup.accounts.iter().filter(|account| account.draining);
+        let names = |chosen: fn(&&AccountRecord) -> bool| {
+            setup.accounts.iter().filter(chosen).map(|account| account.name.clone()).collect()
+        };
         Ok(Some(Arc::new(Tier {
             generation: self.remote.generations.fetch_add(1, Ordering::Relaxed) + 1,
             limits: setup.limits,
-            draining: draining.map(|account| account.name.clone()).collect(),
+            draining: names(|account| account.draining),
+            scratch: names(|account| matches!(Location::parse(&account.location), Ok(Location::Scratch))),
             cache: Cache::new(storage.clone(), runtime, setup.limits.cache_bytes),
             storage,
             buffers,
@@ -235,9 +250,7 @@ impl Store {
         changed.limits.check()?;
         let tier = self.build_tier(&changed)?;
         if changed != *setup {
-            let mut change = Change::default();
-            change.put(SETUP_KEY, &changed);
-            self.catalogue.commit(change)?;
+            self.save_accounts(&setup, &changed)?;
         }
         self.remote.install(&changed, tier);
         *setup = changed;
@@ -280,7 +293,7 @@ impl Store {
         let mut change = Change::default();
         ledger::doom(&ledger::unsettled(&self.catalogue)?, &mut change);
         ledger::doom(&ledger::finished(&self.catalogue)?, &mut change);
-        self.catalogue.note(change)?;
+        self.catalogue.note(change);
         self.remote.meters.lock().clear();
         self.rebuild_remote()?;
         let Some(runtime) = self.remote.runtime() else { return Ok(()) };

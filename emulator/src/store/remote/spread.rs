@@ -42,6 +42,7 @@ struct Health {
 pub struct Account {
     name: String,
     draining: bool,
+    lacks_key: bool,
     storage: Box<dyn RemoteStorage>,
     meter: Arc<Mutex<Meter>>,
     health: Mutex<Health>,
@@ -57,12 +58,12 @@ enum Request {
 
 impl Account {
     pub fn new(
-        name: String,
-        draining: bool,
+        record: &super::AccountRecord,
         storage: Box<dyn RemoteStorage>,
         meter: Arc<Mutex<Meter>>,
     ) -> Self {
-        Self { name, draining, storage, meter, health: Mutex::default() }
+        let (name, draining, lacks_key) = (record.name.clone(), record.draining, record.lacks_key);
+        Self { name, draining, lacks_key, storage, meter, health: Mutex::default() }
     }
 
     fn standing(&self) -> Standing {
@@ -97,11 +98,12 @@ impl Account {
             (meter.down, meter.delay)
         };
         self.health.lock().requests_in_flight += 1;
+        let unavailable =
+            |why: &str| Err(RemoteError::Unavailable { account: self.name.clone(), why: why.into() });
         let outcome = if down {
-            Err(RemoteError::Unavailable {
-                account: self.name.clone(),
-                why: "it was taken down on purpose".into(),
-            })
+            unavailable("it was taken down on purpose")
+        } else if self.lacks_key {
+            unavailable("its key is not in the data directory's secrets; give the account again with --tier")
         } else {
             work.await
         };

@@ -36,6 +36,9 @@ pub struct RemoteChunk {
     /// `None` if the chunk has no such index, so that none is asked for.
     pub transaction_index_checksum: Option<u32>,
     pub custom: CustomMetadata,
+    /// The data directory that made it. No other deletes the object, since a copy of a directory has its records.
+    #[serde(default)]
+    pub owner: u64,
 }
 
 impl RemoteChunk {

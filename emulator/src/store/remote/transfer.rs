@@ -15,6 +15,7 @@ use super::{Tier, blocking, ledger};
 use crate::model::position::PartitionKey;
 use crate::model::tiering::CopyState;
 use crate::store::chunk::{Chunk, ChunkMeta};
+use crate::store::disk::SystemDisk;
 use crate::store::error::At;
 use crate::store::{Change, Store, StoreError};
 
@@ -43,7 +44,7 @@ fn transaction_index(path: &Path, meta: &ChunkMeta, file: &[u8]) -> Result<Optio
     }
     let damaged =
         || StoreError::Damaged { path: path.into(), position: 0, what: "it changed while it was read" };
-    let mut chunk = Chunk::read_head(path, meta.id)?.ok_or_else(damaged)?;
+    let mut chunk = Chunk::read_head(&SystemDisk, path, meta.id)?.ok_or_else(damaged)?;
     index::verify(&file[meta.records_from as usize..], |_, header| chunk.push(header))
         .map_err(|_| damaged())?;
     Ok(Some(serde_json::to_vec(&chunk.aborted).expect("indexes are plain data").into()))
@@ -117,8 +118,7 @@ impl Store {
         let (tier, started) = blocking(move || store.start_copy(key, meta)).await?;
         let copied = tier.upload(job, &started).await;
         if copied.is_err() {
-            let store = self.clone();
-            blocking(move || store.abandon(&started)).await?;
+            self.abandon(&started);
         }
         copied
     }
@@ -138,20 +138,29 @@ impl Store {
             position_index_checksum: 0,
             transaction_index_checksum: None,
             custom,
+            owner: self.identity.owner,
         };
         let mut change = Change::default();
         chunk.advance(CopyState::CopyStarted, &mut change);
-        self.catalogue.note(change)?;
+        self.catalogue.note(change);
         drop(accounts);
-        self.catalogue.flush()?;
+        // Copying is how a full disk is emptied.
+        self.catalogue.flush_to_free().wait_blocking().inspect_err(|_| self.forget(&chunk))?;
         Ok((tier, chunk))
     }
 
     /// Leaves a copy that will not be used to the sweep.
-    pub fn abandon(&self, copy: &RemoteChunk) -> Result<(), StoreError> {
+    pub fn abandon(&self, copy: &RemoteChunk) {
         let mut change = Change::default();
         ledger::doom([copy], &mut change);
-        self.catalogue.note(change)
+        self.catalogue.note(change);
+    }
+
+    /// Drops the record of a copy that has no object of this directory's.
+    fn forget(&self, copy: &RemoteChunk) {
+        let mut change = Change::default();
+        copy.advance(CopyState::DeleteStarted, &mut change).advance(CopyState::DeleteFinished, &mut change);
+        self.catalogue.note(change);
     }
 
     /// Finishes every delete that has been started. An account that fails keeps its own for the next sweep.
@@ -160,7 +169,11 @@ impl Store {
         let doomed = blocking(move || {
             let mut doomed = ledger::unsettled(&store.catalogue)?;
             doomed.retain(|chunk| chunk.state == CopyState::DeleteStarted);
-            if doomed.is_empty() { Ok(doomed) } else { store.catalogue.flush().map(|()| doomed) }
+            if doomed.is_empty() {
+                Ok(doomed)
+            } else {
+                store.catalogue.flush_to_free().wait_blocking().map(|()| doomed)
+            }
         });
         let (doomed, tier) = (doomed.await?, self.remote.tier()?);
         let mut by_account = BTreeMap::<_, Vec<_>>::new();
@@ -185,9 +198,17 @@ impl Store {
     }
 
     async fn delete(self: &Arc<Self>, tier: &Tier, chunk: RemoteChunk) -> Result<(), StoreError> {
-        tier.storage.delete(&chunk, &chunk.custom).await?;
-        let (store, mut change) = (self.clone(), Change::default());
-        chunk.advance(CopyState::DeleteFinished, &mut change);
-        blocking(move || store.catalogue.note(change)).await
+        if self.owns(tier, &chunk) {
+            tier.storage.delete(&chunk, &chunk.custom).await?;
+        }
+        self.forget(&chunk);
+        Ok(())
+    }
+
+    /// A scratch account lies inside the data directory, and so is copied with it.
+    pub fn owns(&self, tier: &Tier, chunk: &RemoteChunk) -> bool {
+        chunk.owner == self.identity.owner
+            || self.identity.claimed
+            || tier.scratch.contains(&tier.address(chunk).account)
     }
 }

@@ -128,7 +128,7 @@ struct Run<'a> {
     /// Notes on the last look at the destinations.
     remarks: Vec<String>,
     /// Holds `HUBSIM_SCRATCH`.
-    _directory: tempfile::TempDir,
+    _directory: hubsim_emulator::unstable::Scratch,
 }
 
 pub async fn run(drill: &Drill, options: &DrillOptions) -> Result<DrillReport, DrillError> {

@@ -46,7 +46,7 @@ pub async fn prepare<'a>(drill: &'a Drill, options: &'a DrillOptions) -> Result<
             "to be found in a sink or an output hub, each of the bodies needs {{id}}, {{uuid}} or {{number}}";
         return Err(DrillError::Invalid(why.into()));
     }
-    let directory = tempfile::TempDir::with_prefix("hubsim-run-").map_err(unavailable)?;
+    let directory = hubsim_emulator::unstable::Scratch::new().map_err(unavailable)?;
     let parts = cast.values().chain(system.companions.iter().map(|(_, it)| it)).chain(&system.producer);
     let parts = Vec::from_iter(parts.filter_map(|part| Some((part, part.launch()?))));
     let mut place = options.stage.clone();
@@ -134,10 +134,8 @@ async fn launcher(
     std::fs::create_dir(&scratch).map_err(|why| why.to_string())?;
     // A container may run as any user. The directory above is ours alone.
     #[cfg(unix)]
-    for (path, mode) in [(directory, 0o700), (&scratch, 0o777)] {
-        let permissions = std::os::unix::fs::PermissionsExt::from_mode(mode);
-        std::fs::set_permissions(path, permissions).map_err(|why| why.to_string())?;
-    }
+    std::fs::set_permissions(&scratch, std::os::unix::fs::PermissionsExt::from_mode(0o777))
+        .map_err(|why| why.to_string())?;
     let lines = parts.iter().flat_map(|(part, launch)| match launch {
         Launch::Service { start, stop, kill } => vec![start.clone(), stop.clone(), kill.clone()],
         _ => vec![part.label.clone()],

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use hubsim_client::DEFAULT_CONSUMER_GROUP;
-use tempfile::TempDir;
+use hubsim_emulator::unstable::Scratch;
 
 use super::command::{CommandWatch, Traffic};
 use super::part::{Part, available_cores, pinned};
@@ -34,7 +34,7 @@ pub(super) struct Readers {
     /// What the run should say of the command's surroundings.
     pub notes: Vec<String>,
     pub secrets: Secrets,
-    scratch: Option<TempDir>,
+    scratch: Option<Scratch>,
 }
 
 /// Hands out cores in turn, from those that the processors share.
@@ -85,7 +85,7 @@ impl Readers {
             let (names, traffic) = readers.describe(stage, settings, group);
             readers.watch =
                 Some(CommandWatch::open(admin, names, traffic).await.map_err(ProfileError::of(EMULATOR))?);
-            readers.scratch = Some(TempDir::with_prefix("hubsim-scratch-").map_err(ProfileError::from)?);
+            readers.scratch = Some(Scratch::new().map_err(ProfileError::from)?);
         }
         for instance in 0..settings.instances {
             let cores = cores.take(settings.cores);

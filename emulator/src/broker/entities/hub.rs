@@ -1,0 +1,128 @@
+//! One hub: its record, and its partitions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Traffic;
+use crate::api::HubChange;
+use crate::broker::partition::Partition;
+use crate::model::kafka::topic::TopicSettings;
+use crate::model::names::{self, Kind};
+use crate::model::position::{Incarnation, PartitionKey};
+use crate::model::refusal::Refusal;
+use crate::model::sku::HubSize;
+use crate::model::time::Timestamp;
+use crate::store::{Store, StoreError};
+
+pub const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
+/// Far above any tier of Azure's. It only keeps `--auto-create` from filling the memory.
+const MAX_GROUPS: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HubRecord {
+    pub name: String,
+    pub incarnation: Incarnation,
+    pub created_at: Timestamp,
+    pub partitions: u32,
+    pub retention: Duration,
+    /// `$Default` first.
+    pub groups: Vec<String>,
+    #[serde(default)]
+    pub topic: TopicSettings,
+}
+
+impl HubRecord {
+    pub fn of_namespace(store: &Store, namespace: &str) -> Result<Vec<Self>, StoreError> {
+        Ok(store.catalogue.scan(&Self::prefix(namespace))?.into_iter().map(|(_, record)| record).collect())
+    }
+
+    pub(super) fn size(&self) -> HubSize {
+        HubSize { partitions: self.partitions, groups: self.groups.len(), retention: self.retention }
+    }
+
+    fn prefix(namespace: &str) -> String {
+        format!("hub/{}/", names::key(namespace))
+    }
+
+    pub(super) fn key(&self, namespace: &str) -> String {
+        Self::prefix(namespace) + &names::key(&self.name)
+    }
+
+    pub fn partition_key(&self, index: u32) -> PartitionKey {
+        PartitionKey { hub: self.incarnation, index }
+    }
+
+    /// The group's own spelling of its name.
+    pub fn group(&self, name: &str) -> Option<&str> {
+        self.groups.iter().find(|group| group.eq_ignore_ascii_case(name)).map(String::as_str)
+    }
+
+    /// Adds whichever of `groups` it lacks.
+    pub fn add_groups(&mut self, groups: &[String]) -> Result<(), Refusal> {
+        let mut known: BTreeSet<_> = self.groups.iter().map(|group| names::key(group)).collect();
+        for group in groups {
+            if known.insert(names::key(group)) {
+                Kind::Group.check(group)?;
+                if self.groups.len() >= MAX_GROUPS {
+                    return Err(Refusal::OverQuota(format!(
+                        "a hub has at most {MAX_GROUPS} consumer groups"
+                    )));
+                }
+                self.groups.push(group.clone());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn apply(&mut self, change: &HubChange) -> Result<(), Refusal> {
+        if let Some(count) = change.partitions {
+            names::check_partition_count(count)?;
+            if count < self.partitions {
+                let (name, has) = (&self.name, self.partitions);
+                return Err(Refusal::Conflict(format!(
+                    "'{name}' has {has} partitions, and the count can only go up"
+                )));
+            }
+            self.partitions = count;
+        }
+        match change.retention {
+            Some(retention) if retention < Duration::from_secs(1) => {
+                return Err(Refusal::Invalid("the shortest retention is 1s".into()));
+            }
+            retention => self.retention = retention.unwrap_or(self.retention),
+        }
+        Ok(())
+    }
+}
+
+pub struct Hub {
+    pub record: HubRecord,
+    pub partitions: Vec<Arc<Partition>>,
+    pub traffic: Arc<Traffic>,
+}
+
+impl Hub {
+    /// Only the plain decimal spelling names a partition.
+    pub fn partition(&self, id: &str) -> Result<(u32, &Arc<Partition>), Refusal> {
+        let index = id.parse::<u32>().ok().filter(|index| index.to_string() == id);
+        let unknown = || Refusal::UnknownPartition { id: names::quoted(id), count: self.record.partitions };
+        index.and_then(|index| Some((index, self.partitions.get(index as usize)?))).ok_or_else(unknown)
+    }
+}
+
+/// A link's hold on one life of a hub.
+#[derive(Clone)]
+pub struct HubHandle {
+    pub(super) key: String,
+    pub name: String,
+    pub incarnation: Incarnation,
+}
+
+impl HubHandle {
+    pub fn of(Hub { record, .. }: &Hub) -> Self {
+        Self { key: names::key(&record.name), name: record.name.clone(), incarnation: record.incarnation }
+    }
+}

@@ -1,0 +1,156 @@
+//! Starting up: loading what is stored, and adding what the configuration names. Nothing is ever deleted here.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Broker, Directory};
+use crate::api::{GeoSetup, HubChange, Limits, NewHub, ReplicationChange};
+use crate::broker::blob::Account;
+use crate::broker::keyring::Keyring;
+use crate::broker::namespace::{Namespace, NamespaceRecord};
+use crate::broker::shared::{Settings, Shared};
+use crate::model::refusal::Refusal;
+use crate::store::{Change, Ending, StoreError};
+
+const DEFAULT_NAMESPACE_KEY: &str = "default-namespace";
+
+/// What the configuration says of one namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceSetup {
+    /// `None` for whichever was the default last time.
+    pub name: Option<String>,
+    pub hubs: Vec<NewHub>,
+    /// Made only if the namespace would otherwise have no hub.
+    pub fallback_hub: Option<NewHub>,
+    pub geo: Option<GeoSetup>,
+    pub policies: BTreeMap<String, String>,
+    pub limits: Limits,
+}
+
+impl NamespaceSetup {
+    /// The name that Microsoft's emulator gives its one namespace.
+    pub const DEFAULT_NAME: &str = "emulatorNs1";
+}
+
+impl Broker {
+    /// The first of `setups` is the default namespace. Conflicts with what is stored are added to `warnings`.
+    pub fn open(
+        settings: Settings,
+        setups: &[NamespaceSetup],
+        warnings: &mut Vec<String>,
+    ) -> Result<Arc<Self>, Refusal> {
+        let shared = Shared::open(settings)?;
+        let catalogue = &shared.store.catalogue;
+        let broker = Arc::new(Self {
+            directory: Directory::load(catalogue)?,
+            keyring: Keyring::load(&shared, warnings)?,
+            shared: shared.clone(),
+            changing: Default::default(),
+            tiering: Default::default(),
+        });
+        broker.load_namespaces()?;
+        if shared.store.last_ending == Ending::PowerLost {
+            warnings.push(
+                "the machine has restarted since this data directory was last used, and hubsim had not been stopped. \
+                 The last events may be lost, so each partition's numbers jump ahead; 'hubsim data check' has them"
+                    .into(),
+            );
+        }
+        for alias in broker.aliases() {
+            // The pairing holds even then. Refusing to start would leave no way to make room.
+            if let Err(why) = broker.set_paired(&alias, true) {
+                warnings.push(format!("the secondary of the alias '{}' is incomplete: {why}", alias.name));
+            }
+        }
+
+        let stored_default = catalogue.get::<String>(DEFAULT_NAMESPACE_KEY)?;
+        let named = |name: Option<&str>| {
+            let name = name.or(stored_default.as_deref()).unwrap_or(NamespaceSetup::DEFAULT_NAME);
+            broker.directory.find(name).map_or_else(|| broker.create_namespace(name, None), Ok)
+        };
+        let default = named(setups.first().and_then(|setup| setup.name.as_deref()))?;
+        for setup in setups {
+            setup.apply(&*named(setup.name.as_deref())?, warnings)?;
+        }
+        let mut change = Change::default();
+        change.put(DEFAULT_NAMESPACE_KEY, &default.name());
+        catalogue.note(change);
+        broker.directory.set_default(default);
+        broker.set_up_tiering(warnings)?;
+        shared.store.begin_run()?;
+        for namespace in broker.namespaces() {
+            // If this fails, the upkeep tries again and says why.
+            let _ = namespace.kafka.settle_transactions();
+        }
+        broker.start_tiering();
+        Ok(broker)
+    }
+
+    fn load_namespaces(&self) -> Result<(), StoreError> {
+        let (store, mut accounts) = (&self.shared.store, BTreeMap::new());
+        for record in NamespaceRecord::stored(store)? {
+            let id = record.blob_account;
+            let blobs = accounts.remove(&id).map_or_else(|| Account::load(store, id), Ok)?;
+            accounts.insert(id, blobs.clone());
+            let namespace = Namespace::new(&self.shared, record, blobs);
+            namespace.load()?;
+            self.directory.add(namespace);
+        }
+        Account::erase_all_but(store, &accounts.into_keys().collect())
+    }
+}
+
+impl NamespaceSetup {
+    fn apply(&self, namespace: &Namespace, warnings: &mut Vec<String>) -> Result<(), Refusal> {
+        let mut tolerate = |result: Result<(), Refusal>| match result {
+            Err(conflict @ (Refusal::Conflict(_) | Refusal::NotAllowed(_))) => {
+                warnings.push(format!(
+                    "namespace '{}' keeps what is stored, against the configuration: {conflict}",
+                    namespace.name()
+                ));
+                Ok(())
+            }
+            result => result,
+        };
+        // These last for one run, and stand in for any that were set while running.
+        if self.limits != Limits::default() {
+            self.limits.check().map(|()| namespace.limits.set(self.limits))?;
+        }
+        if !self.policies.is_empty() {
+            namespace.set_policies(&self.policies)?;
+        }
+        // Before the hubs, so that their histories start in segment 1.
+        if let Some(geo) = self.geo.as_ref().filter(|geo| !already_has(namespace, geo)) {
+            tolerate(namespace.enable_geo(geo))?;
+        }
+        if self.geo.as_ref().is_some_and(|geo| geo.sync) {
+            let change = ReplicationChange { sync: true, ..ReplicationChange::default() };
+            tolerate(namespace.change_replication(&change).and_then(|()| namespace.await_synchronous()))?;
+        }
+        let entities = &namespace.entities;
+        for hub in self.hubs.iter().chain(self.fallback_hub.as_ref().filter(|_| entities.names().is_empty()))
+        {
+            if entities.find(&hub.name).is_none() {
+                tolerate(entities.create_hub(hub))?;
+                continue;
+            }
+            tolerate(
+                entities.update_hub(&hub.name, &HubChange { partitions: hub.partitions, retention: None }),
+            )?;
+            tolerate(
+                entities.update_hub(&hub.name, &HubChange { partitions: None, retention: hub.retention }),
+            )?;
+            tolerate(
+                entities.change(|editor| editor.edit(&hub.name, |record| record.add_groups(&hub.groups))),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Roles are left out of the comparison: a restart does not undo a failover.
+fn already_has(namespace: &Namespace, setup: &GeoSetup) -> bool {
+    let geo = namespace.regions.geo();
+    geo.is_enabled()
+        && setup.regions.iter().all(|name| geo.region_names().any(|known| known.eq_ignore_ascii_case(name)))
+}
