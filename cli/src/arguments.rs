@@ -1,5 +1,7 @@
 //! Reading the command line and the variables, so that neither is overruled or passed over in silence.
 
+use std::ffi::OsStr;
+
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches};
@@ -30,18 +32,24 @@ fn is_typed(matches: &ArgMatches, id: &str) -> bool {
     matches.value_source(id) == Some(ValueSource::CommandLine)
 }
 
-fn without_elsewhere(command: clap::Command) -> clap::Command {
-    let leads_away = |flag: &Arg| flag.get_env().is_some_and(|name| ELSEWHERE.iter().any(|it| *it == name));
-    command
-        .mut_args(|flag| if leads_away(&flag) { flag.env(None) } else { flag })
-        .mut_subcommands(without_elsewhere)
+/// Kubernetes sets `NAME_PORT=tcp://…` in every pod, for each service.
+pub fn is_a_service_link(value: &str) -> bool {
+    ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme))
+}
+
+fn passing_over(command: clap::Command, is_passed_over: fn(&OsStr) -> bool) -> clap::Command {
+    let command = command
+        .mut_args(|flag| if flag.get_env().is_some_and(is_passed_over) { flag.env(None) } else { flag });
+    command.mut_subcommands(|inner| passing_over(inner, is_passed_over))
 }
 
 /// Exits if they cannot be read.
 pub fn parse() -> (Command, Common) {
-    let mut matches = Cli::command().get_matches();
+    let command =
+        || passing_over(Cli::command(), |name| std::env::var(name).is_ok_and(|it| is_a_service_link(&it)));
+    let mut matches = command().get_matches();
     if is_typed(&matches, "admin") || is_typed(&matches, "namespace") {
-        matches = without_elsewhere(Cli::command()).get_matches();
+        matches = passing_over(command(), |name| ELSEWHERE.iter().any(|it| *it == name)).get_matches();
     }
     // Serving flags before a command would be ignored without a word.
     let serving = serve::Args::augment_args(clap::Command::new("serve"));
@@ -51,8 +59,17 @@ pub fn parse() -> (Command, Common) {
             .error(ErrorKind::ArgumentConflict, format!("--{flag} cannot come before '{command}'"))
             .exit();
     }
+    if is_typed(&matches, "admin_key") && matches!(matches.subcommand_name(), None | Some("serve" | "run")) {
+        let why = "--admin-key is for commands that reach an emulator; to give one a key, use --key";
+        Cli::command().error(ErrorKind::ArgumentConflict, why).exit();
+    }
     let Cli { command, serve, common } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     (command.unwrap_or(Command::Serve(Box::new(serve))), common)
+}
+
+fn meant_by(name: &str) -> Option<&'static str> {
+    let is_a_key = name.ends_with("_KEY") && name != "NEW_KEY";
+    nearest(name, FOR_SAFETY).or(is_a_key.then_some("KEY")).or(name.contains("STRICT").then_some("AUTH"))
 }
 
 pub fn refuse_misspelt_variables() -> Result<(), Failure> {
@@ -61,8 +78,9 @@ pub fn refuse_misspelt_variables() -> Result<(), Failure> {
         |name: &str| command.get_arguments().any(|flag| flag.get_env().is_some_and(|it| it == name));
     for (name, _) in std::env::vars_os().filter(|(_, value)| !value.is_empty()) {
         let name = name.to_string_lossy();
-        let rest = name.strip_prefix(PREFIX).filter(|_| !is_known(&name));
-        if let Some(meant) = rest.and_then(|rest| nearest(rest, FOR_SAFETY)) {
+        let is_kubernetes = name.contains("_PORT") || name.contains("_SERVICE_");
+        let rest = name.strip_prefix(PREFIX).filter(|_| !is_known(&name) && !is_kubernetes);
+        if let Some(meant) = rest.and_then(meant_by) {
             return Err(Failure::usage(format!(
                 "{name} is not a variable of hubsim's; did you mean {PREFIX}{meant}?"
             )));

@@ -28,6 +28,24 @@ impl Failure {
         Self { status: 1, message: None }
     }
 
+    pub fn with_status(status: u8, message: Option<String>) -> Self {
+        Self { status, message }
+    }
+
+    /// In a container, the user is seldom the one whom the files were made for.
+    pub fn naming_the_user(self) -> Self {
+        #[cfg(unix)]
+        if let Some(message) = self.message.as_ref().filter(|message| message.contains("(os error 13)")) {
+            let user = rustix::process::geteuid().as_raw();
+            let way_out = "Give that user access with chmod or chown, or run as the owner: in Docker, --user \"$(id -u)\"";
+            return Self {
+                message: Some(format!("{message}\nhubsim runs as user {user}. {way_out}.")),
+                ..self
+            };
+        }
+        self
+    }
+
     pub fn report(self) -> ExitCode {
         if let Some(message) = self.message {
             let _ = writeln!(std::io::stderr(), "error: {message}");

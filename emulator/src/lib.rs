@@ -21,6 +21,7 @@ mod broker;
 mod codec;
 mod config;
 mod data;
+mod described;
 mod emulator;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]

@@ -55,7 +55,7 @@ fn describe(report: &DataReport) -> String {
     }
     let outcome = match (report.is_sound(), report.repaired) {
         (true, _) => "Nothing needs repair.",
-        (false, true) => "The damage is set aside, and every intact event is kept.",
+        (false, true) => "It is repaired, and every intact event is kept.",
         (false, false) => "'hubsim data repair' sets the damage aside, and keeps every intact event.",
     };
     lines.push(format!("Read {}. {outcome}", count(report.partitions_read, "partition")));

@@ -14,6 +14,7 @@ mod key;
 mod limits;
 mod namespace;
 mod profile;
+mod run;
 mod security;
 mod send;
 pub mod serve;
@@ -25,7 +26,7 @@ mod token;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use hubsim_emulator::{Admin, Key, Right};
+use hubsim_emulator::{Admin, Endpoints, Key, Right};
 
 use crate::failure::Failure;
 
@@ -48,6 +49,19 @@ pub struct Common {
     /// off, error, warn, info or debug; debug says why a reader is getting nothing
     #[arg(long, global = true, env = "HUBSIM_LOG", value_name = "LEVEL")]
     pub log: Option<String>,
+    /// End when standard input closes, as it does when the program that started this one dies
+    #[arg(long, global = true)]
+    pub stop_on_eof: bool,
+}
+
+/// The ready file of an emulator that has the same variables, as in its container.
+fn beside() -> Option<Endpoints> {
+    serde_json::from_slice(&std::fs::read(std::env::var_os("HUBSIM_READY_FILE")?).ok()?).ok()
+}
+
+fn key_of(Endpoints { connection_string, .. }: Endpoints) -> Option<Key> {
+    let part = |name| connection_string.split(';').find_map(|pair| pair.strip_prefix(name));
+    Some(Key::new(part("SharedAccessKeyName=")?, part("SharedAccessKey=")?))
 }
 
 impl Common {
@@ -58,7 +72,8 @@ impl Common {
         }
         let served = std::env::var("HUBSIM_KEY").unwrap_or_default();
         let mut keys = served.split(';').filter_map(|text| text.parse::<Key>().ok());
-        Ok(keys.find(|key| key.allows(Right::Manage)).unwrap_or_default())
+        let running = beside().filter(|_| self.admin.is_none()).and_then(key_of);
+        Ok(running.or_else(|| keys.find(|key| key.allows(Right::Manage))).unwrap_or_default())
     }
 
     /// A command that can start an emulator of its own does so, unless one is named.
@@ -70,8 +85,9 @@ impl Common {
         // So that a container's health check follows a port that its variables have moved.
         let moved = |variable| std::env::var(variable).ok()?.parse::<NonZeroU16>().ok();
         let port = ["HUBSIM_HTTP_PORT", "EMULATOR_HTTP_PORT"].into_iter().find_map(moved);
-        let beside = || format!("http://127.0.0.1:{}", port.map_or(5300, NonZeroU16::get));
-        let admin = Admin::new(&self.admin.clone().unwrap_or_else(beside))?.with_key(self.admin_key()?);
+        let usual = || format!("http://127.0.0.1:{}", port.map_or(5300, NonZeroU16::get));
+        let url = self.admin.clone().or_else(|| beside().map(|endpoints| endpoints.http));
+        let admin = Admin::new(&url.unwrap_or_else(usual))?.with_key(self.admin_key()?);
         Ok(self.namespace.as_ref().map_or(admin.clone(), |name| admin.in_namespace(name)))
     }
 }
@@ -80,6 +96,8 @@ impl Common {
 pub enum Command {
     /// Run the emulator (the default)
     Serve(Box<serve::Args>),
+    /// Run a command beside an emulator of its own, and end with its status
+    Run(Box<run::Args>),
     /// Exit with 0 if the emulator is ready, and with 1 if not
     Health,
     /// Make, list and delete namespaces
@@ -148,12 +166,17 @@ pub enum Clock {
 impl Command {
     /// A server reports its refusals. Any other command has its result to say, and an emulator inside it is quiet.
     pub fn default_log_level(&self) -> &'static str {
-        if matches!(self, Self::Serve(_)) { "info" } else { "error" }
+        match self {
+            Self::Serve(_) => "info",
+            Self::Run(_) => "warn",
+            _ => "error",
+        }
     }
 
     pub async fn run(self, common: &Common) -> Result<(), Failure> {
         match self {
             Self::Serve(args) => serve::run(*args, common).await,
+            Self::Run(args) => run::run(*args).await,
             Self::Health => common.show(&common.admin()?.health().await?, |health| health.message.clone()),
             Self::Namespace(command) => namespace::run(command, common).await,
             Self::Hub(command) => hub::run(command, common).await,

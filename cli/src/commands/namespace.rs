@@ -1,13 +1,26 @@
 //! `hubsim namespace`.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hubsim_emulator::Emulator;
+
 use super::Common;
 use crate::failure::Failure;
 use crate::output::table;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make a namespace with no hubs, and print its connection string
-    Create { name: String },
+    /// Make a namespace, and print its connection string
+    Create {
+        name: String,
+        /// Give it the hubs and settings of the first namespace in this Config.json [default: no hubs]
+        #[arg(long, value_name = "FILE")]
+        from: Option<PathBuf>,
+        /// Have it deleted once no command or admin request has named it for this long
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        idle_limit: Option<Duration>,
+    },
     /// List the namespaces
     List,
     /// Delete a namespace and all that is in it
@@ -17,8 +30,20 @@ pub enum Command {
 pub async fn run(command: Command, common: &Common) -> Result<(), Failure> {
     let admin = common.admin()?;
     match command {
-        Command::Create { name } => {
-            common.show(&admin.create_namespace(&name).await?, |made| made.connection_string.clone())
+        Command::Create { name, from, idle_limit } => {
+            let described = from.map(|path| Emulator::builder().config_file(path)).transpose()?;
+            let mut made = match idle_limit {
+                Some(limit) => admin.create_temporary_namespace(&name, limit).await?,
+                None => admin.create_namespace(&name).await?,
+            };
+            if let Some(described) = described {
+                if let Err(error) = described.apply_to(&admin.in_namespace(&name)).await {
+                    let _ = admin.delete_namespace(&name).await;
+                    return Err(error.into());
+                }
+                made = admin.in_namespace(&name).namespace().await?;
+            }
+            common.show(&made, |made| made.connection_string.clone())
         }
         Command::List => common.show(&admin.namespaces().await?, |namespaces| {
             let rows = namespaces.iter().map(|namespace| {

@@ -146,7 +146,7 @@ async fn run_profile(args: RunArgs, common: &Common) -> Result<(), Failure> {
     if let Some(directory) = &args.report {
         std::fs::create_dir_all(directory).map_err(|error| unwritable(directory, error))?;
     }
-    let report = watch(&plan).await?;
+    let report = watch(&plan, common).await?;
     let shown = common.show(&report, ToString::to_string);
     if let Some(directory) = &args.report {
         let json = serde_json::to_string(&report).map_err(Failure::refused)?;
@@ -176,7 +176,7 @@ fn confirm() -> Result<(), Failure> {
     if agreed { Ok(()) } else { Err(Failure::refused("nothing was sent")) }
 }
 
-async fn watch(plan: &ProfilePlan) -> Result<ProfileReport, Failure> {
+async fn watch(plan: &ProfilePlan, common: &Common) -> Result<ProfileReport, Failure> {
     // The parts inherit it, and a user's own reader of a thousand partitions needs it.
     let _ = rlimit::increase_nofile_limit(65_536);
     let part = [std::env::current_exe()?.into(), "profile".into(), "part".into()];
@@ -190,7 +190,10 @@ async fn watch(plan: &ProfilePlan) -> Result<ProfileReport, Failure> {
             logged = Instant::now();
         }
     };
-    let outcome = plan.run(&part, crate::signals::stop_requested()?, show).await.map_err(Failure::refused);
+    let outcome = plan
+        .run(&part, crate::signals::stop_requested(common.stop_on_eof)?, show)
+        .await
+        .map_err(Failure::refused);
     if live {
         redraw("");
     }

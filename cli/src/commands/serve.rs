@@ -94,7 +94,38 @@ fn hub(text: &str) -> Result<NewHub, String> {
     Ok(hub)
 }
 
+/// It goes when this is dropped.
+pub struct ReadyFile(PathBuf);
+
+impl Drop for ReadyFile {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
 impl Args {
+    pub fn with_free_ports(self) -> Self {
+        Self { ports: Some("auto".into()), ..self }
+    }
+
+    pub async fn start(&self) -> Result<Emulator, Failure> {
+        // A thousand connections need more descriptors than many systems grant by default.
+        let _ = rlimit::increase_nofile_limit(65_536);
+        crate::arguments::refuse_misspelt_variables()?;
+        let started = async { Ok(self.builder(self.config_file().as_deref())?.start().await?) };
+        started.await.map_err(Failure::naming_the_user)
+    }
+
+    /// Writes the ready file, if one is asked for.
+    pub fn announce(&self, emulator: &Emulator) -> Result<Option<ReadyFile>, Failure> {
+        let Some(path) = &self.ready_file else { return Ok(None) };
+        write_ready_file(path, emulator).map_err(|error| {
+            Failure::usage(format!("{}: the ready file cannot be written: {error}", path.display()))
+                .naming_the_user()
+        })?;
+        Ok(Some(ReadyFile(path.clone())))
+    }
+
     /// `CONFIG_PATH` is meant for the host's side of a compose file, so it is followed only if it leads somewhere.
     fn config_file(&self) -> Option<PathBuf> {
         let mounted = || Some(PathBuf::from(MICROSOFT_CONFIG)).filter(|path| path.exists());
@@ -125,7 +156,7 @@ impl Args {
         // Microsoft's own variable for the health port.
         let moved_http = std::env::var("EMULATOR_HTTP_PORT")
             .ok()
-            .filter(|port| !port.is_empty())
+            .filter(|port| !port.is_empty() && !crate::arguments::is_a_service_link(port))
             .map(|port| port.parse::<Port>());
         let moved_http =
             moved_http.transpose().map_err(|why| Failure::usage(format!("EMULATOR_HTTP_PORT: {why}")))?;
@@ -155,26 +186,18 @@ impl Args {
 
 pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
     // Listened for from the start, since process 1 ignores a signal that it has no handler for.
-    let stopped = crate::signals::stop_requested()?;
+    let stopped = crate::signals::stop_requested(common.stop_on_eof)?;
     tokio::pin!(stopped);
-    // A thousand connections need more descriptors than many systems grant by default.
-    let _ = rlimit::increase_nofile_limit(65_536);
-    crate::arguments::refuse_misspelt_variables()?;
     let config = args.config_file();
-    let builder = args.builder(config.as_deref())?;
     let emulator = tokio::select! {
-        started = builder.start() => started?,
+        started = args.start() => started?,
         () = &mut stopped => return Ok(()),
     };
 
     let ready =
         format!("{READY} ; Use connection string : \"{}\"", without_secrets(emulator.connection_string()));
     let summary = summary(&emulator, config.as_deref()).await?;
-    if let Some(path) = &args.ready_file {
-        write_ready_file(path, &emulator).map_err(|error| {
-            Failure::usage(format!("{}: the ready file cannot be written: {error}", path.display()))
-        })?;
-    }
+    let _ready_file = args.announce(&emulator)?;
     let (json, warnings) =
         (common.json.then(|| serde_json::json!(emulator.endpoints())), emulator.warnings().to_vec());
     // A server goes on serving, and can be stopped, when nobody reads its output.
@@ -190,7 +213,6 @@ pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
     });
     stopped.await;
     let _ = tokio::time::timeout(Duration::from_millis(200), printing).await;
-    let _ = args.ready_file.map(std::fs::remove_file);
     Ok(())
 }
 

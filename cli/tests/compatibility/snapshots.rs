@@ -80,7 +80,7 @@ const JSON_COMMANDS: &str = "\
 
 /// The first two are in the snapshot as the ready file and the report, and the next two print what `key list` does.
 /// The others print no JSON of a fixed shape.
-const OTHER_COMMANDS: [&str; 8] = [
+const OTHER_COMMANDS: [&str; 9] = [
     "serve",
     "profile run",
     "key add",
@@ -89,6 +89,7 @@ const OTHER_COMMANDS: [&str; 8] = [
     "drill show",
     "drill schema",
     "completions",
+    "run",
 ];
 
 /// The help of `command` and of every command under it, each with whether it has none under it.

@@ -91,14 +91,19 @@ fn the_numbers_of_a_chunk_that_is_gone_or_zeroed_are_never_given_again() {
 
 #[test]
 #[cfg(unix)]
-fn a_chunk_that_a_cleaner_removes_while_it_is_open_loses_nothing() {
-    let site = Site::new();
-    let serving = site.serve();
-    serving.says("send a opens-the-file");
-    fs::remove_file(site.chunk()).unwrap();
-    serving.says("send a after");
-    drop(serving);
-    assert_eq!(numbers(&site.serve(), "a"), [0, 1, 2, 3, 4, 5, 6]);
+fn a_chunk_that_is_removed_or_replaced_while_it_is_open_loses_nothing() {
+    for is_replaced in [false, true] {
+        let site = Site::new();
+        let (serving, older) = (site.serve(), fs::read(site.chunk()).unwrap());
+        serving.says("send a opens-the-file");
+        fs::remove_file(site.chunk()).unwrap();
+        if is_replaced {
+            fs::write(site.chunk(), older).unwrap();
+        }
+        serving.says("send a after");
+        drop(serving);
+        assert_eq!(numbers(&site.serve(), "a"), [0, 1, 2, 3, 4, 5, 6]);
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod misnamed;
 mod process;
 mod profiles;
 mod refusals;
+mod running;
 mod safe_defaults;
 mod searches;
 mod send_and_tail;

@@ -51,14 +51,27 @@ fn a_key_of_the_users_own_is_checked_or_else_never_served() {
 
 #[test]
 fn a_misspelt_setting_that_is_there_for_safety_stops_the_start() {
-    for (slip, meant) in [("KEYS", "KEY"), ("AUHT", "AUTH"), ("DATA_DIR", "DATA"), ("FSYNCH", "FSYNC")] {
+    for (slip, meant) in [
+        ("KEYS", "KEY"),
+        ("AUHT", "AUTH"),
+        ("DATA_DIR", "DATA"),
+        ("FSYNCH", "FSYNC"),
+        ("SAS_KEY", "KEY"),
+        ("STRICT", "AUTH"),
+    ] {
         let ran = run(hubsim().args(["--ports", "auto"]).env(format!("HUBSIM_{slip}"), "s3cretvalue"));
         assert!(ran.status == 2 && ran.err.contains(&format!("mean HUBSIM_{meant}?")), "{ran:?}");
         assert!(!ran.err.contains("s3cretvalue"));
     }
+    for flags in ["--admin-key a=b", "--key s3cretvalue==", "--key s3cretvalue==admin", "--tier-allow /tmp"] {
+        let ran = run(hubsim().args(["--ports", "auto"]).args(flags.split(' ')));
+        assert!(ran.status == 2 && !ran.err.contains("s3cretvalue"), "{flags}: {ran:?}");
+    }
     // Kubernetes makes the first two for a service of this name.
     Serving::by(
-        hubsim().envs(["PORT", "SERVICE_HOST", "BIN", "ADMIN_KEY"].map(|it| (format!("HUBSIM_{it}"), "a=b"))),
+        hubsim().envs(
+            ["PORT", "DATA_SERVICE_HOST", "BIN", "ADMIN_KEY"].map(|it| (format!("HUBSIM_{it}"), "a=b")),
+        ),
     );
 
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -131,12 +144,15 @@ fn a_key_in_the_place_of_its_name_reaches_neither_the_log_nor_the_journal() {
     let mut serving = Serving::start(&["--key", "admin=s3cretvalue"]);
     let swapped = serving.connection_string().replace("=admin;", "=s3cretvalue;");
     assert_eq!(serving.run(&format!("send eh1 x --connection-string {swapped}")).status, 1);
+    for hub in ["S3CRETVALUE", "x;SharedAccessKey=s3cretvalue-of-another"] {
+        http(serving.admin_url(), &format!("POST /{hub}/messages"));
+    }
     // `s3cretvalue:`, as curl -u sends it.
     http(serving.admin_url(), "GET /api/v1/hubs\nAuthorization: Basic czNjcmV0dmFsdWU6");
     let journal = serving.says("journal --admin-key admin=s3cretvalue");
     serving.terminate();
     for text in [journal, serving.log()] {
-        assert!(text.contains("InvalidSignature") && !text.contains("s3cretvalue"), "{text}");
+        assert!(text.contains("InvalidSignature") && !text.to_lowercase().contains("s3cretvalue"), "{text}");
     }
 }
 
@@ -187,6 +203,12 @@ fn a_caller_without_a_key_adds_accounts_only_where_the_start_allows() {
         assert!(ran.status == 1 && ran.err.contains("--tier-allow"), "{ran:?}");
     }
     assert_eq!(std::fs::read_dir(root.path()).unwrap().count(), 0);
+    #[cfg(unix)]
+    {
+        std::fs::create_dir(root.path().join("allowed")).unwrap();
+        std::os::unix::fs::symlink(&root, root.path().join("allowed/link")).unwrap();
+        assert_eq!(serving.run(&format!("tier add a {}", place("allowed/link/other"))).status, 1);
+    }
     serving.says(&format!("tier add a {}", place("allowed/a")));
     Serving::start(&["--key", "k=secret"])
         .says(&format!("tier add a {} --admin-key k=secret", place("other")));
@@ -205,6 +227,19 @@ fn asking_for_synchronous_replication_succeeds_only_once_it_is_in_force() {
     assert_eq!(serving.json("geo mode --sync")["mode"], "synchronous");
     assert_eq!(serving.json("geo add-region north --delay 500ms")["mode"], "synchronous");
     assert_eq!(serving.run("geo add-region south --paused").status, 1);
+}
+
+#[test]
+fn the_wait_for_synchronous_replication_fails_if_another_request_calls_it_off() {
+    let serving = Serving::start(&["--regions", "east,west"]);
+    serving.says("geo delay 30s");
+    serving.says("send eh1 x");
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| serving.run("geo mode --sync"));
+        until("the request", || (serving.json("geo status")["mode"] == "becoming-synchronous").then_some(()));
+        serving.says("geo mode --max-lag 5m");
+        assert!(waiting.join().unwrap().err.contains("called off"));
+    });
 }
 
 #[test]

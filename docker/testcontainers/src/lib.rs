@@ -124,6 +124,12 @@ impl Running {
         &self.namespace.blob_connection_string
     }
 
+    /// Kafka's `bootstrap.servers`. Log in with `PLAIN`, as `$ConnectionString`, with [`Self::connection_string`] as
+    /// the password: that is how the emulator learns the mapped port.
+    pub fn kafka_bootstrap(&self) -> &str {
+        self.admin.url().trim_start_matches("http://")
+    }
+
     /// The same admin API as an embedded emulator has.
     pub fn admin(&self) -> &Admin {
         &self.admin

@@ -104,6 +104,11 @@ impl Admin {
         self.call(Method::DELETE, &["hubs", name]).send().await
     }
 
+    /// Makes a container in the namespace's Blob account.
+    pub async fn create_container(&self, name: &str) -> Result<(), AdminError> {
+        self.call(Method::POST, &["containers"]).json(&Named { name: name.into() }).send().await
+    }
+
     /// Makes a consumer group.
     pub async fn create_group(&self, hub: &str, group: &str) -> Result<HubInfo, AdminError> {
         self.call(Method::POST, &["hubs", hub, "groups"]).json(&Named { name: group.into() }).send().await

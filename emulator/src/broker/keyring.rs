@@ -84,6 +84,8 @@ impl Permissions {
 struct KeyRecord {
     name: String,
     rights: Vec<Right>,
+    /// Its name among the secrets. Each has a new one, so that a key and its rights are replaced in one step.
+    secret: String,
 }
 
 pub struct Keyring {
@@ -96,12 +98,16 @@ pub struct Keyring {
 impl Keyring {
     pub fn load(shared: &Arc<Shared>, warnings: &mut Vec<String>) -> Result<Self, StoreError> {
         let mut added = BTreeMap::new();
-        for (at, KeyRecord { name, rights }) in shared.store.catalogue.scan(KEYS)? {
-            match shared.store.secrets.get(&at) {
+        for (_, KeyRecord { name, rights, secret }) in shared.store.catalogue.scan(KEYS)? {
+            match shared.store.secrets.get(&secret) {
                 Some(secret) => drop(added.insert(names::key(&name), Key::new(name, secret).rights(rights))),
                 None => warnings
                     .push(format!("the key '{name}' is not in the data directory's secrets; add it again")),
             }
+        }
+        if !added.is_empty() && !shared.settings.keys.are_checked() {
+            warnings
+                .push("the keys from 'hubsim key add' are not checked, since this start has no --key".into());
         }
         Ok(Self { shared: shared.clone(), added: RwLock::new(added), connections: Mutex::default() })
     }
@@ -141,14 +147,19 @@ impl Keyring {
             return Err(Refusal::OverQuota(format!("at most {MAX_KEYS} keys can be added")));
         }
         let (store, name, mut change) = (&self.shared.store, names::key(key.name()), Change::default());
-        store.secrets.set(&format!("{KEYS}{name}"), Some(key.secret()))?;
-        change
-            .put(format!("{KEYS}{name}"), &KeyRecord { name: key.name().into(), rights: key.rights.list() });
+        let (at, secret) = (format!("{KEYS}{name}"), format!("{KEYS}{:016x}", rand::random::<u64>()));
+        let before = store.catalogue.get::<KeyRecord>(&at)?;
+        store.secrets.set(&secret, Some(key.secret()))?;
+        change.put(at, &KeyRecord { name: key.name().into(), rights: key.rights.list(), secret });
         store.catalogue.commit(change).wait_blocking()?;
         if self.added.write().insert(name.clone(), key).is_some() {
             self.revoke(&name);
         }
-        Ok(())
+        self.forget(before)
+    }
+
+    fn forget(&self, record: Option<KeyRecord>) -> Result<(), Refusal> {
+        Ok(record.map_or(Ok(()), |record| self.shared.store.secrets.set(&record.secret, None))?)
     }
 
     pub fn remove(&self, name: &str) -> Result<(), Refusal> {
@@ -159,11 +170,12 @@ impl Keyring {
             return Err(Refusal::Unknown { kind: Kind::Key, name: "of that name".into(), known });
         }
         let (store, name, mut change) = (&self.shared.store, names::key(name), Change::default());
+        let before = store.catalogue.get(&format!("{KEYS}{name}"))?;
         change.remove(format!("{KEYS}{name}"));
         store.catalogue.commit_to_free(change).wait_blocking()?;
         self.added.write().remove(&name);
         self.revoke(&name);
-        Ok(store.secrets.set(&format!("{KEYS}{name}"), None)?)
+        self.forget(before)
     }
 
     /// Takes back what a key has granted, and ends the links that rest on it alone.

@@ -73,9 +73,17 @@ impl Partition {
     }
 
     /// The commit markers that a cut at `cut` would take, as far as they can be read, each with the boundary after it.
-    pub fn commit_markers_after(&self, cut: Boundary) -> Vec<(CommitLabel, Boundary)> {
+    /// With `look_back`, also those of that long before it.
+    pub fn commit_markers_after(
+        &self,
+        cut: Boundary,
+        look_back: Option<std::time::Duration>,
+    ) -> Vec<(CommitLabel, Boundary)> {
         let (mut markers, mut records, mut place) = (Vec::new(), Records::default(), None);
-        let mut at = cut;
+        let since = cut.last.zip(look_back).map(|(last, look_back)| last.enqueued.minus(look_back));
+        let mut at = since
+            .and_then(|time| self.lock().log.boundary_after(time).ok())
+            .map_or(cut, |it| it.earlier(cut));
         loop {
             let state = self.lock();
             at = at.later(state.log.begin());

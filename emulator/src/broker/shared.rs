@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::api::{NewAccount, TierLimits};
@@ -40,6 +41,8 @@ pub struct Settings {
 pub struct Shared {
     pub store: Arc<Store>,
     pub settings: Settings,
+    /// Their files have yet to go, which takes too long to do under any lock.
+    pub deleted_hubs: Mutex<Vec<Incarnation>>,
     last_incarnation: AtomicU64,
     last_id: AtomicU64,
     partitions: AtomicU32,
@@ -54,6 +57,7 @@ impl Shared {
             store,
             settings,
             last_incarnation: AtomicU64::new(last.unwrap_or(0)),
+            deleted_hubs: Mutex::default(),
             last_id: AtomicU64::new(0),
             partitions: AtomicU32::new(0),
             large_requests: Arc::new(Semaphore::new(LARGE_REQUESTS_BYTES)),
@@ -71,6 +75,11 @@ impl Shared {
         change.remove(format!("{INCARNATIONS}{previous}"));
         change.put(format!("{INCARNATIONS}{}", previous + 1), &(previous + 1));
         Incarnation(previous + 1)
+    }
+
+    pub fn finish_deletes(&self) -> Result<(), StoreError> {
+        let hubs = std::mem::take(&mut *self.deleted_hubs.lock());
+        self.store.finish_deletes(hubs)
     }
 
     pub fn require_room_for(&self, partitions: u32) -> Result<(), Refusal> {

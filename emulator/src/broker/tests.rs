@@ -9,6 +9,7 @@ use super::simulation::{open, read, send};
 use super::*;
 use crate::api::{JournalEvent, NewHub};
 use crate::fuzz::RUNTIME;
+use crate::model::kafka::offsets::Committed;
 use crate::store::simulation::{Image, SimulatedDisk};
 
 fn start(fsync: bool) -> (Arc<Broker>, SimulatedDisk, TempDir) {
@@ -55,6 +56,26 @@ fn sends_and_reads_go_on_while_every_kind_of_change_waits_for_a_sync() {
             MAY_GO_ON.store(true, Ordering::SeqCst);
         });
     }
+}
+
+#[test]
+fn an_offset_is_not_taken_for_committed_while_another_is_on_its_way() {
+    let (broker, disk, _root) = start(false);
+    let namespace = broker.namespace(None).unwrap();
+    let (kafka, place) = (&namespace.kafka, (namespace.entities.hub("ab").unwrap().record.incarnation, 0));
+    let at = |offset| {
+        let committed =
+            Committed { offset, leader_epoch: 0, metadata: String::new(), segment: Default::default() };
+        ("g".to_owned(), place, committed)
+    };
+    kafka.commit_offsets("g", vec![at(5)]).unwrap().wait_blocking().unwrap();
+    assert!(kafka.is_committed(&at(5)));
+    let stuck = disk.on_sync.write();
+    let later = kafka.commit_offsets("g", vec![at(10)]).unwrap();
+    assert!(!kafka.is_committed(&at(5)));
+    drop(stuck);
+    later.wait_blocking().unwrap();
+    assert!(kafka.is_committed(&at(10)));
 }
 
 fn wait_until(flag: &AtomicBool) {

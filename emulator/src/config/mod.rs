@@ -188,6 +188,7 @@ impl Builder {
     /// The namespaces to set up, with the fallback hub if nothing names any.
     pub(crate) fn setups(&self) -> Vec<NamespaceSetup> {
         let mut setups = self.namespaces.clone();
+        setups.iter_mut().for_each(|setup| setup.is_from_file = self.has_file);
         if !self.has_file && setups[0].hubs.is_empty() {
             let hub = NewHub::new("eh1", 2);
             let has_groups = setups[0].limits.quotas().is_none_or(|quotas| quotas.groups_per_hub > 1);

@@ -17,6 +17,9 @@ use crate::api::{
     NewNamespace,
 };
 use crate::broker::Namespace;
+use crate::model::blob::BlobRefusal;
+use crate::model::names::Kind;
+use crate::model::refusal::Refusal;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -29,6 +32,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(purge_hub))
         .routes(routes!(create_group))
         .routes(routes!(delete_group))
+        .routes(routes!(create_container))
         .routes(routes!(read_journal))
 }
 
@@ -134,6 +138,17 @@ async fn delete_hub(Scope(namespace): Scope, Path(hub): Path<String>) -> Answer<
 #[utoipa::path(post, path = "/hubs/{hub}/purge", params(("hub" = String, Path), InNamespace), responses((status = OK, body = HubInfo)))]
 async fn purge_hub(Scope(namespace): Scope, Path(hub): Path<String>) -> Answer<HubInfo> {
     blocking(move || namespace.entities.purge_hub(&hub).and_then(|()| namespace.hub(&hub))).await
+}
+
+/// Make a container in the namespace's Blob account
+#[utoipa::path(post, path = "/containers", params(InNamespace), request_body = Named, responses((status = OK)))]
+async fn create_container(Scope(namespace): Scope, Body(Named { name }): Body<Named>) -> Answer<()> {
+    let made = namespace.blobs().create_container(&name, Default::default()).await;
+    Ok(Json(made.map(drop).map_err(|refusal| match refusal {
+        BlobRefusal::ContainerExists => Refusal::Exists { kind: Kind::Container, name },
+        BlobRefusal::Other(refusal) => refusal,
+        other => Refusal::Invalid(other.to_string()),
+    })?))
 }
 
 /// Make a consumer group

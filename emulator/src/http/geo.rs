@@ -1,6 +1,8 @@
 //! Routes for geo-replication, aliases and backlog.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::extract::State;
@@ -34,12 +36,19 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(break_pairing))
 }
 
-/// The status, once synchronous replication is in force if the caller `relies_on` it.
-fn in_force(namespace: &Namespace, relies_on: bool) -> Result<GeoStatus, Refusal> {
-    if relies_on {
-        namespace.await_synchronous()?;
+/// Makes a change, which says whether its caller relies on synchronous replication. If so, waits until that is in force.
+async fn change(
+    namespace: Arc<Namespace>,
+    change: impl FnOnce(&Namespace) -> Result<bool, Refusal> + Send + 'static,
+) -> Answer<GeoStatus> {
+    let (own, began) = (namespace.clone(), Instant::now());
+    let Json(mut is_waiting) = blocking(move || change(&own)).await?;
+    while is_waiting {
+        let own = namespace.clone();
+        is_waiting = !blocking(move || own.is_synchronous_after(began.elapsed())).await?.0;
+        tokio::time::sleep(Duration::from_millis(if is_waiting { 20 } else { 0 })).await;
     }
-    namespace.geo_status()
+    blocking(move || namespace.geo_status()).await
 }
 
 /// Show each region's role and lag, and each partition's segments
@@ -52,24 +61,23 @@ async fn geo_status(Scope(namespace): Scope) -> Answer<GeoStatus> {
 #[utoipa::path(patch, path = "/geo", params(InNamespace), request_body = ReplicationChange, responses((status = OK, body = GeoStatus)))]
 async fn change_replication(
     Scope(namespace): Scope,
-    Body(change): Body<ReplicationChange>,
+    Body(asked): Body<ReplicationChange>,
 ) -> Answer<GeoStatus> {
-    blocking(move || namespace.change_replication(&change).and_then(|()| in_force(&namespace, change.sync)))
-        .await
+    change(namespace, move |namespace| namespace.change_replication(&asked).map(|()| asked.sync)).await
 }
 
 /// Turn geo-replication on
 #[utoipa::path(post, path = "/geo/enable", params(InNamespace), request_body = GeoSetup, responses((status = OK, body = GeoStatus)))]
 async fn enable_geo(Scope(namespace): Scope, Body(setup): Body<GeoSetup>) -> Answer<GeoStatus> {
-    blocking(move || namespace.enable_geo(&setup).and_then(|()| in_force(&namespace, setup.sync))).await
+    change(namespace, move |namespace| namespace.enable_geo(&setup).map(|()| setup.sync)).await
 }
 
 /// Add a secondary region
 #[utoipa::path(post, path = "/geo/regions", params(InNamespace), request_body = NewRegion, responses((status = OK, body = GeoStatus)))]
 async fn add_region(Scope(namespace): Scope, Body(region): Body<NewRegion>) -> Answer<GeoStatus> {
-    blocking(move || {
+    change(namespace, move |namespace| {
         let was_synchronous = namespace.geo_status()?.mode == ReplicationMode::Synchronous;
-        namespace.add_region(&region).and_then(|()| in_force(&namespace, was_synchronous))
+        namespace.add_region(&region).map(|()| was_synchronous)
     })
     .await
 }

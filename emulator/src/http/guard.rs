@@ -14,9 +14,6 @@ use super::extract::host;
 use crate::api::NOT_A_BROWSER;
 use crate::model::names::quoted;
 
-/// Endings that nobody can register, and so nobody can point at this machine from outside.
-const PRIVATE_SUFFIXES: [&str; 6] = [".localhost", ".local", ".internal", ".test", ".svc", ".home.arpa"];
-
 pub async fn refuse_other_sites(State(app): State<App>, request: Request, next: Next) -> Response {
     match objection(request.headers(), &app.allowed_hosts).filter(|_| request.uri().path() != "/health") {
         Some(why) => {
@@ -27,10 +24,16 @@ pub async fn refuse_other_sites(State(app): State<App>, request: Request, next: 
     }
 }
 
+/// Another site can only have a name under a top-level domain. `CONTAINER.NETWORK` and the like are local.
+fn can_be_registered(name: &str) -> bool {
+    let name = name.trim_end_matches('.');
+    name.rsplit_once('.').is_some_and(|(_, top)| tld::exist(top) || top == "onion")
+        && !name.ends_with(".home.arpa")
+}
+
 fn is_trusted(name: &str, allowed_hosts: &[String]) -> bool {
     name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-        || !name.contains('.')
-        || PRIVATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+        || !can_be_registered(name)
         || allowed_hosts.iter().any(|host| host.eq_ignore_ascii_case(name))
 }
 

@@ -175,6 +175,13 @@ impl Connection {
             out.put_u8(0);
         }
         self.version = version;
+        // These go only to the address that it was told.
+        if matches!(
+            key,
+            ApiKey::Produce | ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::JoinGroup | ApiKey::OffsetFetch
+        ) {
+            self.broker.note_arrival(self.arrival.peer.ip());
+        }
         // So that it is not refused for a failover that is about to be over.
         drop(self.broker.client.turn().await);
         self.dispatch(*key, request.slice_ref(body), out).await.map_err(failed)

@@ -70,10 +70,12 @@ async fn converse(
     while let Some((request, _memory)) =
         timeout(IDLE_TIMEOUT, next_request(stream, &mut input, &mut connection)).await??
     {
+        // A producer that wants no answer may leave at once.
+        let is_produce = request.starts_with(&[0, 0]);
         let outcome = tokio::select! {
             biased;
             outcome = connection.handle(request, &mut out) => outcome,
-            () = closed(stream, &mut input) => Outcome::Close,
+            () = closed(stream, &mut input), if !is_produce => Outcome::Close,
         };
         if let Some(until) = signal.take_stall() {
             sleep_until(until.into()).await;

@@ -21,7 +21,7 @@ use super::error::Role;
 use super::{BROKER, text};
 use crate::broker::kafka::Topic;
 use crate::model::kafka::Denial;
-use crate::model::kafka::address::advertise;
+use crate::model::kafka::address::{Address, advertise};
 
 /// The topics that a request has named so far. A client looks for an answer under each of its own spellings of a
 /// hub, and yet one hub named many times must not make an answer many times its size.
@@ -55,14 +55,23 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
 }
 
 impl Connection {
-    fn address(&self) -> (StrBytes, i32) {
+    fn advertised(&self) -> Address {
         let (arrival, dialled) = (&self.arrival, self.broker.client.greeting.host.as_deref());
-        let (host, port) =
-            advertise(arrival.advertised.as_ref(), self.endpoint.as_ref(), dialled, arrival.local);
+        advertise(arrival.advertised.as_ref(), self.endpoint.as_ref(), dialled, (arrival.local, arrival.peer))
+    }
+
+    fn address(&self) -> (StrBytes, i32) {
+        let Address { host, port, .. } = self.advertised();
         (text(host), port.into())
     }
 
     pub(super) fn metadata(&mut self, request: MetadataRequest) -> MetadataResponse {
+        // One that names a topic is about to use it.
+        if let Address { host, port, is_a_guess: true } = self.advertised()
+            && request.topics.as_ref().is_some_and(|topics| !topics.is_empty())
+        {
+            self.broker.expect_at(self.arrival.peer.ip(), format!("{host}:{port}"));
+        }
         // Version 0 has no null, so there an empty list asks for every topic.
         let topics = match request.topics.filter(|topics| self.version > 0 || !topics.is_empty()) {
             None => self.broker.topics().iter().map(describe).collect(),

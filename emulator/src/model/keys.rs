@@ -168,6 +168,10 @@ impl FromStr for Key {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, rest) = text.trim().split_once('=').ok_or("expected NAME=KEY or NAME=KEY:RIGHTS")?;
+        // The padding of a key in Base64, which was given alone or first.
+        if rest.starts_with('=') {
+            return Err("expected NAME=KEY, with the name first".into());
+        }
         let (secret, rights) = rest.split_once(':').unwrap_or((rest, "manage"));
         let rights: Vec<Right> = rights.split(',').map(str::parse).collect::<Result<_, _>>()?;
         let key = Self::new(name, secret).rights(rights);
@@ -205,6 +209,24 @@ impl Keys {
             return Err("one key must have the manage right, for the admin API: add --key admin=KEY".into());
         }
         Ok(())
+    }
+
+    /// Hides the user's keys, and that of any connection string, in a client's text. SDKs may change its case.
+    pub fn hide_in(&self, text: &str) -> String {
+        const FIELD: &str = "sharedaccesskey=";
+        let lower = text.to_ascii_lowercase();
+        let fields = lower.split(FIELD).skip(1).filter_map(|rest| rest.split([';', '\'', '"', ' ']).next());
+        let own = self.given.iter().map(|key| key.secret.to_ascii_lowercase());
+        // A short one would hide ordinary words.
+        own.chain(fields.map(String::from)).filter(|secret| secret.len() >= 8).fold(
+            text.into(),
+            |mut text, secret| {
+                let places =
+                    Vec::from_iter(text.to_ascii_lowercase().rmatch_indices(&secret).map(|(at, _)| at));
+                places.into_iter().for_each(|at| text.replace_range(at..at + secret.len(), "(hidden)"));
+                text
+            },
+        )
     }
 
     pub fn are_checked(&self) -> bool {

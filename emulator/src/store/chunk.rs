@@ -180,8 +180,9 @@ fn unseal<T: DeserializeOwned>(
     let mut words =
         preamble.strip_prefix(magic).ok_or_else(|| damaged("it does not start as hubsim's files do"))?;
     let [found, length, checksum] = [(); 3].map(|()| words.get_u32_le());
-    if found > FORMAT {
-        return Err(StoreError::NewerFormat { path: path.into(), found, known: FORMAT });
+    // A later release that writes other chunks also raises the format of the directory, which is checked first.
+    if found != FORMAT {
+        return Err(damaged("its head names an unknown format"));
     }
     let json = file.read(PREAMBLE_BYTES, length.min(16 << 20).into()).at(path)?;
     match serde_json::from_slice(&json) {

@@ -28,8 +28,16 @@ impl Piece {
 
     /// `part` counts from the start of the piece.
     pub fn reader(self: &Arc<Self>, block: &Block, part: Range<u64>) -> PieceReader {
-        let checksum = block.checksum.filter(|_| part == (0..block.size));
-        PieceReader { piece: self.clone(), file: None, part, checksum, so_far: crc32fast::Hasher::new() }
+        let (checksum, unread) =
+            (block.checksum, if block.checksum.is_some() { 0..block.size } else { part.clone() });
+        PieceReader {
+            piece: self.clone(),
+            file: None,
+            part,
+            unread,
+            checksum,
+            so_far: crc32fast::Hasher::new(),
+        }
     }
 }
 
@@ -42,32 +50,40 @@ impl Drop for Piece {
     }
 }
 
-/// A piece that is read whole must pass its checksum before its last bytes are given.
+/// The whole piece must pass its checksum before the last bytes of any part are given.
 pub struct PieceReader {
     piece: Arc<Piece>,
     file: Option<Arc<dyn DiskFile>>,
     part: Range<u64>,
+    unread: Range<u64>,
     checksum: Option<u32>,
     so_far: crc32fast::Hasher,
 }
 
 impl PieceReader {
     fn read(&mut self) -> Result<Vec<u8>, StoreError> {
-        let (path, position) = (&self.piece.path, self.part.start);
-        let damaged = |what| StoreError::Damaged { path: path.clone(), position, what };
+        let (path, mut given) = (&self.piece.path, Vec::new());
+        let damaged = |position, what| StoreError::Damaged { path: path.clone(), position, what };
         let file = self.file.take().map_or_else(|| self.piece.disk.open(path), Ok).at(path)?;
-        let wanted = READ_BYTES.min(self.part.end - position);
-        let bytes = self.file.insert(file).read(position, wanted).at(path)?;
-        self.so_far.update(&bytes);
-        self.part.start += wanted;
-        if (bytes.len() as u64) < wanted {
-            Err(damaged("the file ends too soon"))
-        } else if self.part.is_empty()
-            && self.checksum.is_some_and(|sum| sum != self.so_far.clone().finalize())
-        {
-            Err(damaged("its content fails its checksum"))
-        } else {
-            Ok(bytes)
+        while !self.unread.is_empty() && (given.is_empty() || self.part.is_empty()) {
+            let position = self.unread.start;
+            let wanted = READ_BYTES.min(self.unread.end - position);
+            let bytes = file.read(position, wanted).at(path)?;
+            if (bytes.len() as u64) < wanted {
+                return Err(damaged(position + bytes.len() as u64, "the file ends too soon"));
+            }
+            self.so_far.update(&bytes);
+            self.unread.start += wanted;
+            let within = |at: u64| at.saturating_sub(position).min(wanted) as usize;
+            given.extend_from_slice(&bytes[within(self.part.start)..within(self.part.end)]);
+            self.part.start = self.unread.start.clamp(self.part.start, self.part.end);
+        }
+        self.file = Some(file);
+        match self.checksum.filter(|_| self.unread.is_empty()) {
+            Some(sum) if sum != self.so_far.clone().finalize() => {
+                Err(damaged(0, "what follows fails its checksum"))
+            }
+            _ => Ok(given),
         }
     }
 }
@@ -142,5 +158,28 @@ impl Store {
         let names = self.disk.list(&directory).at(&directory)?;
         let mut strays = names.iter().filter(|name| name.parse().is_ok_and(|number| !kept.contains(&number)));
         strays.try_for_each(|name| self.disk.remove(&directory.join(name)).at(&directory))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_part_reads_back_and_none_does_from_a_damaged_piece() {
+        let store = Store::open(&Default::default()).unwrap();
+        let (mut writer, bytes) =
+            (store.new_piece(1, 1).unwrap(), Vec::from_iter((0..700_000).map(|at| (at % 251) as u8)));
+        writer.write(&bytes).unwrap();
+        let (block, piece) = writer.finish();
+        let read = |part: &Range<usize>| {
+            Result::<Vec<_>, _>::from_iter(piece.reader(&block, part.start as u64..part.end as u64))
+        };
+        let parts = [0..700_000, 1..2, 262_143..262_145, 0..262_144, 524_288..700_000, 300_000..600_000];
+        parts
+            .iter()
+            .for_each(|part| assert!(read(part).unwrap().concat() == bytes[part.clone()], "{part:?}"));
+        store.disk.open(&piece.path).unwrap().write_at(400_000, &mut [IoSlice::new(&[255])]).unwrap();
+        parts.iter().for_each(|part| assert!(read(part).is_err(), "{part:?}"));
     }
 }

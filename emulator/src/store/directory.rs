@@ -30,6 +30,9 @@ impl Directory {
             directory.scratch = Some(scratch);
             return Ok(directory);
         };
+        if !Scratch::is_one(path) {
+            Scratch::remove_abandoned();
+        }
         // One that exists may be a volume, from which other users read the CA's certificate.
         if !path.is_dir() {
             make_private(path)?;

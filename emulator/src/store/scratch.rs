@@ -10,7 +10,7 @@ const LOCK: &str = "format";
 /// Written only here, so that no sweep can take a directory that the user named.
 const DISPOSABLE: &str = "disposable";
 
-/// A directory that goes when this is dropped, or else when any hubsim makes its next.
+/// A directory that goes when this is dropped, or else when any hubsim next starts.
 #[derive(Debug)]
 pub struct Scratch {
     path: PathBuf,
@@ -22,12 +22,11 @@ pub struct Scratch {
 impl Scratch {
     /// An empty one, which only this user can reach.
     pub fn new() -> io::Result<Self> {
-        let parent = std::env::temp_dir();
-        remove_abandoned(&parent);
+        Self::remove_abandoned();
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let outer = builder.prefix(PREFIX).tempdir_in(parent)?;
+        let outer = builder.prefix(PREFIX).tempdir()?;
         let (lock, path) = (File::create(outer.path().join(LOCK))?, outer.path().join("files"));
         lock.lock()?;
         fs::write(outer.path().join(DISPOSABLE), "")?;
@@ -41,6 +40,16 @@ impl Scratch {
         &self.path
     }
 
+    pub(crate) fn remove_abandoned() {
+        for path in
+            fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten().map(|entry| entry.path())
+        {
+            if is_disposable(&path) && File::open(path.join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok()) {
+                let _ = fs::remove_dir_all(&path);
+            }
+        }
+    }
+
     /// Whether `path` is one of these, and so is not worth a sync.
     pub(crate) fn is_one(path: &Path) -> bool {
         path.parent().is_some_and(is_disposable)
@@ -50,12 +59,4 @@ impl Scratch {
 fn is_disposable(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
         && path.join(DISPOSABLE).exists()
-}
-
-fn remove_abandoned(parent: &Path) {
-    for path in fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if is_disposable(&path) && File::open(path.join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok()) {
-            let _ = fs::remove_dir_all(&path);
-        }
-    }
 }

@@ -40,7 +40,9 @@ impl Secrets {
         // The parser's own message could quote a key.
         let what = "it is not a list of keys; remove it, and give the keys again";
         let stored = bytes.map_or(Ok(Stored::default()), |bytes| serde_json::from_slice(&bytes));
-        match stored.map_err(|_| StoreError::Damaged { path: path.clone(), position: 0, what })? {
+        match stored
+            .map_err(|_| StoreError::Io { path: path.clone(), error: std::io::Error::other(what).into() })?
+        {
             Stored { version, .. } if version > VERSION => {
                 Err(StoreError::NewerFormat { path, found: version, known: VERSION })
             }

@@ -29,8 +29,11 @@ async fn a_page_on_another_site_cannot_drive_the_api() {
         ("Host: localhost:5300\nOrigin: http://localhost:3000", 403),
         ("Host: localhost:5300\nOrigin: null", 403),
         ("Host: localhost:5300\nSec-Fetch-Site: cross-site", 403),
-        ("Host: rebound.example:5300\nOrigin: http://rebound.example:5300", 403),
-        ("Host: rebound.example:5300", 403),
+        ("Host: example.com:5300\nOrigin: http://example.com:5300", 403),
+        ("Host: example.com.:5300", 403),
+        ("Host: hubsim.DEV", 403),
+        ("Host: hubs.shop_default:5300", 200),
+        ("Host: hubsim.staging", 200),
         ("Host: localhost:5300\nOrigin: http://localhost:5300", 200),
         ("Host: eventhubs:5300", 200),
         ("Host: host.docker.internal:5300", 200),
@@ -47,7 +50,7 @@ async fn a_page_on_another_site_cannot_drive_the_api() {
         assert_eq!(answer.0, status, "{headers}: {answer:?}");
         assert_eq!(emulator.admin().hub(&format!("h{index}")).await.is_ok(), status == 200);
     }
-    let health = exchange(http(&emulator), "GET /health\nHost: any.name.example", "").await;
+    let health = exchange(http(&emulator), "GET /health\nHost: any.example.com", "").await;
     assert_eq!(health, (200, serde_json::json!({"status": "healthy", "message": "Service is healthy."})));
 }
 

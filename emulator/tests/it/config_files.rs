@@ -1,6 +1,8 @@
 //! Config.json as people write it, and as they get it wrong.
 
-use hubsim_emulator::{Builder, Emulator, ReplicationMode};
+use hubsim_emulator::{Builder, Emulator, NewHub, ReplicationMode};
+
+use crate::rest::send_batch;
 
 fn load(bytes: impl AsRef<[u8]>) -> Result<Builder, String> {
     let directory = tempfile::tempdir().unwrap();
@@ -149,21 +151,71 @@ fn a_mistake_is_reported_with_its_file_line_field_and_value() {
 }
 
 #[tokio::test]
-async fn the_config_adds_to_what_is_stored_and_never_takes_away() {
+async fn what_the_file_made_follows_it_and_events_are_set_aside_until_it_wants_them_again() {
     let data = tempfile::tempdir().unwrap();
     let start =
         async |entities| load(with_entities(entities)).unwrap().data(data.path()).start().await.unwrap();
-    drop(start(r#"{"Name": "a", "PartitionCount": 4}, {"Name": "b", "PartitionCount": 1}, {"Name": "c", "PartitionCount": 1}"#).await);
-    let emulator = start(
-        r#"{"Name": "a", "PartitionCount": 2, "ConsumerGroups": ["g"]}, {"Name": "b", "PartitionCount": 2}"#,
-    )
-    .await;
-    assert_eq!(hubs(&emulator).await, ["a:4:$Default,g", "b:2:$Default", "c:1:$Default"]);
-    assert!(
-        matches!(emulator.warnings(), [only] if only.contains("'a' has 4 partitions")),
-        "{:?}",
-        emulator.warnings()
+    let first = r#"{"Name": "shrunk", "PartitionCount": 4}, {"Name": "gone", "PartitionCount": 1},
+                   {"Name": "empty"}, {"Name": "kept", "PartitionCount": 1, "ConsumerGroups": ["old"], "Retention": "1h"}"#;
+    let emulator = start(first).await;
+    for hub in ["shrunk", "gone", "kept"] {
+        send_batch(&emulator, hub, ["event".into()]).await;
+    }
+    emulator.admin().create_hub(NewHub::new("own", 1)).await.unwrap();
+    emulator.admin().create_group("kept", "own").await.unwrap();
+    drop(emulator);
+
+    let second = r#"{"Name": "shrunk", "PartitionCount": 2}, {"Name": "kept", "PartitionCount": 2, "ConsumerGroups": ["new"]}"#;
+    let expected = [
+        "kept:2:$Default,own,new",
+        "own:1:$Default",
+        "set-aside-1.shrunk:4:$Default",
+        "set-aside-2.gone:1:$Default",
+        "shrunk:2:$Default",
+    ];
+    for warnings in [2, 0] {
+        let emulator = start(second).await;
+        assert_eq!(
+            (hubs(&emulator).await, emulator.warnings().len()),
+            (expected.map(String::from).into(), warnings)
+        );
+        assert!(emulator.warnings().iter().all(|it| it.contains("hubsim hub delete set-aside-")));
+        let events = Vec::from_iter(emulator.admin().hubs().await.unwrap().iter().map(|hub| hub.events()));
+        assert_eq!(events, [1, 0, 1, 1, 0]);
+        assert_eq!(emulator.admin().hub("kept").await.unwrap().retention.as_secs(), 7 * 86_400);
+    }
+
+    let by_flags = Emulator::builder().hub("shrunk", 1).data(data.path()).start().await.unwrap();
+    assert_eq!(hubs(&by_flags).await, expected, "with no file, nothing is taken away");
+    drop(by_flags);
+    let emulator = start(r#"{"Name": "gone", "PartitionCount": 1}"#).await;
+    assert_eq!(emulator.admin().hub("gone").await.unwrap().events(), 1);
+}
+
+#[tokio::test]
+async fn replication_and_namespaces_follow_the_file_too() {
+    let data = tempfile::tempdir().unwrap();
+    let start = async |namespaces: &str| {
+        let text = format!(r#"{{"UserConfig": {{"NamespaceConfig": [{namespaces}]}}}}"#);
+        load(text).unwrap().data(data.path()).start().await.unwrap()
+    };
+    let state = async |emulator: Emulator| {
+        let (geo, policies) =
+            (emulator.admin().geo_status().await.unwrap(), emulator.admin().policies().await.unwrap());
+        let regions =
+            Vec::from_iter(geo.regions.iter().filter(|_| geo.enabled).map(|it| &*it.name)).join(",");
+        let lost_tail = &policies.iter().find(|it| it.name == "lost-tail").unwrap().value;
+        let hubs = emulator.admin().in_namespace("other").hubs().await.unwrap().len();
+        format!("{regions} {:?} {lost_tail} {hubs}", geo.mode)
+    };
+    let first = r#"{"GeoReplication": {"Regions": ["a", "b"], "Sync": true, "Policies": {"lost-tail": "reject"}}},
+                   {"Name": "other", "Entities": [{"Name": "h"}]}"#;
+    assert_eq!(state(start(first).await).await, "a,b Synchronous reject 1");
+    assert_eq!(
+        state(start(r#"{"GeoReplication": {"Regions": ["a", "c"]}}"#).await).await,
+        "a,c Asynchronous rewind 0"
     );
+    assert_eq!(state(start("{}").await).await, " Asynchronous rewind 0");
 }
 
 #[tokio::test]

@@ -41,14 +41,18 @@ impl Peer {
     }
 
     async fn ask(&mut self, key: i16, version: i16, body: &[u8]) -> Option<Vec<u8>> {
+        self.tell(key, version, body).await?;
+        self.answer().await
+    }
+
+    async fn tell(&mut self, key: i16, version: i16, body: &[u8]) -> Option<()> {
         let mut request = Vec::new();
         request.put_u32(body.len() as u32 + 10);
         request.put_i16(key);
         request.put_i16(version);
         request.put_slice(b"\0\0\0\x07\0\0");
         request.put_slice(body);
-        self.0.write_all(&request).await.ok()?;
-        self.answer().await
+        self.0.write_all(&request).await.ok()
     }
 
     /// The error code and the offset.
@@ -388,4 +392,36 @@ async fn a_withheld_commit_is_stored_and_a_silenced_one_is_not() {
             matches!(&journal.last().unwrap().event, JournalEvent::Asked(asked) if asked.group.is_some())
         );
     }
+}
+
+#[tokio::test]
+async fn a_batch_that_wants_no_answer_is_stored_even_if_its_sender_leaves_during_a_change() {
+    let (emulator, batch) = (start().await, batch(0, None, RECORD));
+    let body =
+        [b"\xff\xff\0\0\0\0\x75\x30", ONE_PARTITION, &(batch.len() as u32).to_be_bytes(), &batch].concat();
+    for _ in 0..100 {
+        let send = async { Peer::of(&emulator).await.tell(PRODUCE, 3, &body).await.unwrap() };
+        tokio::join!(emulator.admin().resume_replication(), send).0.unwrap();
+    }
+    let stored = async { while emulator.admin().hub("h").await.unwrap().events() < 100 {} };
+    tokio::time::timeout(PATIENCE, stored).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_that_is_told_a_guessed_address_and_never_comes_is_reported() {
+    let (comes, stays_away) = (start().await, start().await);
+    for emulator in [&comes, &stays_away] {
+        Peer::of(emulator).await.ask(METADATA, 1, b"\0\0\0\x01\0\x01h").await.unwrap();
+    }
+    Peer::of(&comes).await.produce(&batch(0, None, RECORD)).await;
+    let is_reported = async |emulator| {
+        crate::rest::get(emulator, "consumers").await.to_string().contains("--kafka-advertise")
+    };
+    let reported = async {
+        while !is_reported(&stays_away).await {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, reported).await.unwrap();
+    assert!(!is_reported(&comes).await);
 }

@@ -152,3 +152,20 @@ async fn hubs_and_groups_are_made_on_first_use_only_if_asked() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_pairing_and_a_new_hub_in_its_secondary_never_both_succeed() {
+    let data = tempfile::tempdir().unwrap();
+    let emulator = Emulator::builder().data(data.path()).start().await.unwrap();
+    for round in 0..20 {
+        let [alias, primary, secondary] =
+            ["alias", "primary", "secondary"].map(|name| format!("{name}-{round}"));
+        let [first, second] = [&primary, &secondary].map(|name| emulator.admin().in_namespace(name));
+        for name in [&primary, &secondary] {
+            emulator.admin().create_namespace(name).await.unwrap();
+        }
+        let (paired, made) =
+            tokio::join!(first.pair_alias(&alias, &secondary), second.create_hub(NewHub::new("mine", 1)));
+        assert_ne!(paired.is_ok(), made.is_ok(), "{paired:?} {made:?}");
+    }
+}

@@ -110,6 +110,20 @@ def test_an_abort_is_found_in_a_later_chunk(start, tmp_path, tmp_path_factory, t
     assert [text.split()[0] for text in texts(reader, 3)] == ["kept"] * 3
 
 
+def test_a_purge_does_not_save_a_transaction_from_a_failover_that_takes_its_offsets(kafka, namespace):
+    namespace.create_hub("side")
+    namespace.run("geo", "enable", "--regions", "east,west", "--paused")
+    producer = begun(kafka)
+    send(producer, "lost")
+    producer.produce("side", "purged")
+    send_offset(kafka, producer, 5)
+    producer.commit_transaction()
+    namespace.run("hub", "purge", "side")
+    namespace.run("geo", "failover", "--to", "west", "--forced")
+    kafka.send("after")
+    assert (texts(kafka.reader(), 1), kafka.committed()[0] < 0) == (["after"], True)
+
+
 def test_a_forced_failover_never_leaves_half_a_transaction(kafka, namespace):
     partitions = range(200)
     namespace.create_hub("wide", len(partitions))

@@ -1,15 +1,54 @@
 //! The processes of one command, as one thing to signal.
 
-pub use platform::Group;
+use std::ffi::OsString;
+use std::io;
+
+pub use platform::{Child, Foreground, Group, close_input};
+
+/// `words` are a program and its arguments.
+pub fn command(words: &[OsString]) -> io::Result<tokio::process::Command> {
+    let empty = || io::Error::new(io::ErrorKind::InvalidInput, "the command is empty");
+    words.split_first().map(|(program, arguments)| platform::command(program, arguments)).ok_or_else(empty)
+}
 
 #[cfg(unix)]
 mod platform {
+    use std::ffi::OsString;
     use std::io;
     use std::os::unix::process::CommandExt;
-    use std::process::Stdio;
+    use std::process::{ExitStatus, Stdio};
 
     use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-    use tokio::process::{Child, Command};
+    pub use tokio::process::Child;
+    use tokio::process::Command;
+
+    pub fn command(program: &OsString, arguments: &[OsString]) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments);
+        command
+    }
+
+    pub fn close_input(child: &mut Child) {
+        child.stdin = None;
+    }
+
+    /// It stays in this process's group, where it can use the terminal.
+    pub struct Foreground(Child);
+
+    impl Foreground {
+        pub fn spawn(command: &mut Command) -> io::Result<Self> {
+            command.spawn().map(Self)
+        }
+
+        pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+            self.0.wait().await
+        }
+
+        pub fn terminate(&mut self) {
+            let _ =
+                self.0.id().and_then(|id| Pid::from_raw(id as i32)).map(|id| kill_process(id, Signal::TERM));
+        }
+    }
 
     const FILTERS: [&str; 9] = ["cat", "tee", "grep", "sed", "awk", "gawk", "mawk", "ts", "jq"];
 
@@ -75,18 +114,72 @@ mod platform {
     }
 }
 
-/// Elsewhere only the command's own process is ended.
-#[cfg(not(unix))]
+/// A job object holds the command and all that it starts, and ends them even if this process is killed outright.
+/// Windows has no way to ask them.
+#[cfg(windows)]
 mod platform {
+    use std::ffi::OsString;
     use std::io;
+    use std::process::ExitStatus;
 
-    use tokio::process::{Child, Command};
+    use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
+    use tokio::process::Command;
+
+    pub fn command(program: &OsString, arguments: &[OsString]) -> Command {
+        // Windows itself finds only an .exe, and not such scripts as npm.cmd.
+        let mut command = Command::new(which::which(program).unwrap_or_else(|_| program.into()));
+        match arguments {
+            // cmd does not undo the usual quoting.
+            [flag, line] if program == "cmd" && flag == "/C" => {
+                command.raw_arg(format!(r#"/S /C "{}""#, line.display()))
+            }
+            _ => command.args(arguments),
+        };
+        command
+    }
+
+    pub struct Child(Box<dyn ChildWrapper>);
+
+    pub type Foreground = Child;
+
+    pub fn close_input(child: &mut Child) {
+        *child.0.stdin() = None;
+    }
+
+    impl Child {
+        pub fn spawn(command: &mut Command) -> io::Result<Self> {
+            let mut command = CommandWrap::from(std::mem::replace(command, Command::new("")));
+            command.wrap(KillOnDrop).wrap(JobObject).spawn().map(Self)
+        }
+
+        pub fn id(&self) -> Option<u32> {
+            self.0.id()
+        }
+
+        /// As on Unix, this is about the command's own process.
+        pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
+            self.0.inner_mut().try_wait()
+        }
+
+        pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+            self.0.inner_mut().wait().await
+        }
+
+        pub fn terminate(&mut self) {
+            let _ = self.0.start_kill();
+        }
+
+        /// Returns once the whole job has ended.
+        pub async fn kill(&mut self) -> io::Result<()> {
+            Box::into_pin(self.0.kill()).await
+        }
+    }
 
     pub struct Group;
 
     impl Group {
         pub fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
-            Ok((command.spawn()?, Self))
+            Ok((Child::spawn(command)?, Self))
         }
 
         pub fn is_empty(&self) -> bool {

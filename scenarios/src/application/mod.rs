@@ -2,6 +2,7 @@
 
 pub(crate) mod bundled;
 pub(crate) mod container;
+mod foreground;
 mod group;
 mod launch;
 mod markers;
@@ -9,6 +10,7 @@ mod misnamed;
 mod output;
 mod secrets;
 mod surroundings;
+mod trust;
 mod variables;
 
 use std::ffi::OsString;
@@ -16,8 +18,7 @@ use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use tokio::process::{Child, Command};
-
+pub use foreground::Foreground;
 pub(crate) use launch::{Ending, GRACE, Launch, Launcher, Running};
 pub(crate) use markers::{Marker, Markers};
 pub(crate) use misnamed::{Misnamed, Name};
@@ -49,7 +50,7 @@ pub(crate) enum Screen {
 
 /// A running command. Dropping it kills its whole group.
 pub(crate) struct Application {
-    child: Child,
+    child: group::Child,
     group: group::Group,
     output: Output,
     polls: u32,
@@ -71,21 +72,19 @@ impl Application {
         screen: Screen,
         watch: impl FnMut(Line<'_>) -> bool + Send + 'static,
     ) -> io::Result<Self> {
-        let (program, arguments) = command
-            .split_first()
-            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "the command is empty"))?;
-        let mut launch = Command::new(program);
+        let mut launch = group::command(command)?;
         if screen == Screen::Pipe || may_pipe_its_output(command) {
             launch.env("PYTHONUNBUFFERED", "1");
         } else {
             launch.env_remove("PYTHONUNBUFFERED");
         }
-        launch.args(arguments).envs([("NO_COLOR", "1"), ("TERM", "dumb")]).envs(variables.iter().cloned());
+        launch.envs([("NO_COLOR", "1"), ("TERM", "dumb")]).envs(variables.iter().cloned());
         let output = Output::connect(&mut launch, screen, Box::new(watch))?;
         // Standard input stays open, since many samples run until a key is pressed.
         launch.stdin(Stdio::piped()).kill_on_drop(true);
         let (child, group) = group::Group::spawn(&mut launch).map_err(|error| {
-            let is_a_line = arguments.is_empty() && program.to_string_lossy().contains(' ');
+            let program = &command[0];
+            let is_a_line = command.len() == 1 && program.to_string_lossy().contains(' ');
             let hint =
                 if is_a_line { "; if that is a program and its arguments, leave out the quotes" } else { "" };
             io::Error::new(
@@ -123,7 +122,7 @@ impl Application {
 
     /// For a command that is not to wait for a key.
     pub(crate) fn close_input(&mut self) {
-        self.child.stdin = None;
+        group::close_input(&mut self.child);
     }
 
     /// Asks the group to end. Where it cannot be asked, it is taken to have refused.

@@ -169,8 +169,10 @@ impl Explore {
 
 impl Settings {
     fn options(&self, common: &Common) -> Result<DrillOptions, Failure> {
-        let options =
-            DrillOptions::default().seed(self.seed).on_progress(|line| note(line)).stop_on(stop_requested()?);
+        let options = DrillOptions::default()
+            .seed(self.seed)
+            .on_progress(|line| note(line))
+            .stop_on(stop_requested(common.stop_on_eof)?);
         let mut options =
             self.policy.iter().fold(options, |options, (name, value)| options.policy(name, value));
         let mut consumers = self.application.consumers()?;
@@ -219,6 +221,9 @@ impl Settings {
             note(format_args!("The report is in {}.", directory.join("report.html").display()));
             Ok(())
         });
+        if common.json && !passed {
+            note(report);
+        }
         // A closed pipe must not turn a failed drill into a success.
         let shown = common.show(report, T::to_string);
         written.and(if passed { shown } else { Err(Failure::already_shown()) })

@@ -40,7 +40,7 @@ pub struct Args {
 type Lines<'a> = LocalBoxStream<'a, Result<String, Failure>>;
 
 pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
-    signals::exit_when_asked()?;
+    signals::exit_when_asked(common.stop_on_eof)?;
     let refused = |error| failure(&error, "");
     let consumer = Consumer::open(args.target.options(common).await?, &args.group).await.map_err(refused)?;
     let ids = match args.partition {

@@ -120,6 +120,13 @@ impl Account {
         self.keys.0
     }
 
+    /// Has it refuse all that comes, unless it has or is getting a container.
+    pub fn close_if_empty(&self) -> bool {
+        let state = &mut *self.state.lock();
+        state.is_erased |= state.records.containers.is_empty() && state.claims.is_empty();
+        state.is_erased
+    }
+
     pub fn erase(&self) -> Result<(), StoreError> {
         self.state.lock().is_erased = true;
         let (catalogue, mut change) = (&self.store.catalogue, Change::default());

@@ -152,7 +152,7 @@ impl Client {
         let slot = SenderSlot { hub: hub.record.incarnation, partition, producer, signal: signal.clone() };
         namespace.connections.add_sender(id, slot);
         let (namespace, hub, subject) = (namespace.clone(), HubHandle::of(hub), subject.clone());
-        Ok(Sender {
+        let sender = Sender {
             id,
             store: self.broker.shared.store.clone(),
             hash: self.broker.shared.settings.partition_hash,
@@ -165,7 +165,9 @@ impl Client {
             max_bytes,
             placed: Placed::default(),
             signal,
-        })
+        };
+        // A delete that came just now has ended the other senders, and not this one.
+        sender.namespace.entities.current(&sender.hub).map(|_| sender)
     }
 }
 

@@ -3,6 +3,7 @@
 //! A change is planned while the caller has a turn, and published by the committer. So once a hold has flushed
 //! the catalogue, none is under way.
 
+mod arrivals;
 mod groups;
 mod offsets;
 mod transactions;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 pub use groups::Groups;
 pub use offsets::{Entry, LostCommits, checkpoint_of};
 
+use crate::api::{Operation, Subject};
 use crate::broker::entities::{Context, Entities};
 use crate::model::names;
 use crate::model::refusal::Refusal;
@@ -23,14 +25,15 @@ pub struct Coordinator {
     context: Context,
     entities: Arc<Entities>,
     pub groups: Groups,
+    pub arrivals: arrivals::Arrivals,
     offsets: Mutex<offsets::Offsets>,
     transactions: Mutex<transactions::Transactions>,
 }
 
 impl Coordinator {
     pub fn new(context: Context, entities: Arc<Entities>) -> Self {
-        let (groups, offsets, transactions) = Default::default();
-        Self { context, entities, groups, offsets, transactions }
+        let (groups, arrivals, offsets, transactions) = Default::default();
+        Self { context, entities, groups, arrivals, offsets, transactions }
     }
 
     /// Takes up what is stored. The hubs must have been loaded.
@@ -55,6 +58,9 @@ impl Coordinator {
     /// Drops silent members, and ends transactions that are overdue or that a crash or a cut left open.
     pub fn tick(&self) -> Result<(), Refusal> {
         self.groups.sweep();
+        for why in self.arrivals.overdue() {
+            self.context.journal.refuse(Operation::Management, &Subject::default(), Refusal::TimedOut(why));
+        }
         self.context.regions.try_turn().map_or(Ok(()), |_turn| self.settle_transactions())
     }
 }

@@ -34,6 +34,8 @@ pub(super) struct Offsets {
     by_group: BTreeMap<String, BTreeMap<Place, Committed>>,
     /// This is not stored: after a restart, every region has every commit.
     uncopied: BTreeMap<(String, Place), UncopiedCommits>,
+    /// How many commits each group has that are not yet published.
+    under_way: BTreeMap<String, usize>,
     /// The group whose offset each last asked for.
     askers: LruCache<Asker, String>,
 }
@@ -43,7 +45,27 @@ impl Default for Offsets {
         Self {
             by_group: BTreeMap::new(),
             uncopied: BTreeMap::new(),
+            under_way: BTreeMap::new(),
             askers: LruCache::sparse(REMEMBERED_ASKERS),
+        }
+    }
+}
+
+/// Counts a group's change until it is published, or has failed.
+struct UnderWay(Arc<Coordinator>, String);
+
+impl UnderWay {
+    fn new(coordinator: &Arc<Coordinator>, group: &str) -> Self {
+        *coordinator.offsets.lock().under_way.entry(group.into()).or_default() += 1;
+        Self(coordinator.clone(), group.into())
+    }
+}
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        let under_way = &mut self.0.offsets.lock().under_way;
+        if let Some(count @ 2..) = under_way.remove(&self.1) {
+            under_way.insert(self.1.clone(), count - 1);
         }
     }
 }
@@ -121,10 +143,19 @@ impl Coordinator {
         self.offsets.lock().askers.get(asker).cloned()
     }
 
-    pub fn commit_offsets(self: &Arc<Self>, entries: Vec<Entry>) -> Result<Ticket, Denial> {
-        let (own, mut change) = (self.clone(), Change::default());
+    /// Whether committing this would change nothing, now or once the commits that are under way are done.
+    pub fn is_committed(&self, (group, place, committed): &Entry) -> bool {
+        let offsets = self.offsets.lock();
+        !offsets.under_way.contains_key(group)
+            && offsets.by_group.get(group).and_then(|it| it.get(place)) == Some(committed)
+    }
+
+    pub fn commit_offsets(self: &Arc<Self>, group: &str, entries: Vec<Entry>) -> Result<Ticket, Denial> {
+        let mut change = Change::default();
         self.plan_offsets(&entries, &mut change)?;
+        let under_way = UnderWay::new(self, group);
         Ok(self.catalogue().commit_then(change, false, move || {
+            let UnderWay(own, _) = &under_way;
             own.publish_offsets(entries, own.context.clock.now());
             Ok(())
         }))
@@ -174,11 +205,12 @@ impl Coordinator {
         places.first().ok_or(Denial::UnknownGroup)?;
         places.retain(which);
         places.iter().for_each(|place| change.remove(self.offset_key(group, *place)));
-        let (own, group) = (self.clone(), group.to_owned());
+        let under_way = UnderWay::new(self, group);
         Ok(self.catalogue().commit_then(change, true, move || {
+            let UnderWay(own, group) = &under_way;
             let offsets = &mut *own.offsets.lock();
             for place in places {
-                offsets.by_group.get_mut(&group).and_then(|held| held.remove(&place));
+                offsets.by_group.get_mut(group).and_then(|held| held.remove(&place));
                 offsets.uncopied.remove(&(group.clone(), place));
             }
             offsets.by_group.retain(|_, held| !held.is_empty());

@@ -33,8 +33,23 @@ impl Entities {
     pub fn change(&self, work: impl FnOnce(&Editor<'_>) -> Result<(), Refusal>) -> Result<(), Refusal> {
         let editor = self.editor();
         self.require_active()?;
-        work(&editor)?;
-        editor.update_mirror()
+        let changed = work(&editor).and_then(|()| editor.update_mirror());
+        drop(editor);
+        changed.and(Ok(self.context.shared.finish_deletes()?))
+    }
+
+    /// Makes it the passive side of an alias, unless it has hubs. No hub can be made between the two.
+    pub fn set_passive_if_empty(&self) -> bool {
+        let _editor = self.editor();
+        let table = &mut *self.table.write();
+        if table.hubs.is_empty() {
+            table.standing = Standing::Passive;
+        }
+        table.hubs.is_empty()
+    }
+
+    pub fn set_active(&self) {
+        self.table.write().standing = Standing::Active;
     }
 
     pub fn create_hub(&self, new: &NewHub) -> Result<(), Refusal> {
@@ -110,6 +125,15 @@ impl Editor<'_> {
     }
 
     pub fn add(&self, new: &NewHub, topic: TopicSettings) -> Result<(), Refusal> {
+        self.add_described(new, topic, None)
+    }
+
+    pub fn add_described(
+        &self,
+        new: &NewHub,
+        topic: TopicSettings,
+        described: Option<NewHub>,
+    ) -> Result<(), Refusal> {
         Kind::Hub.check(&new.name)?;
         if let Some(existing) = self.entities.find(&new.name) {
             return Err(Refusal::Exists { kind: Kind::Hub, name: existing.record.name.clone() });
@@ -128,6 +152,7 @@ impl Editor<'_> {
                 .map_or(DEFAULT_RETENTION, |quotas| quotas.retention.min(DEFAULT_RETENTION)),
             groups: vec![DEFAULT_GROUP.into()],
             topic,
+            described,
         };
         record.apply(&HubChange {
             partitions: new.partitions.or(Some(DEFAULT_PARTITIONS)),
@@ -171,7 +196,8 @@ impl Editor<'_> {
         let Some(quotas) = self.context().limits.quotas() else { return Ok(()) };
         let (same, others): (Vec<_>, Vec<_>) =
             self.entities.hubs().into_iter().partition(|hub| hub.record.incarnation == record.incarnation);
-        let others = Vec::from_iter(others.iter().map(|hub| hub.record.partitions));
+        let others = others.iter().filter(|hub| !hub.record.is_set_aside());
+        let others = Vec::from_iter(others.map(|hub| hub.record.partitions));
         quotas.admit_hub(same.first().map(|hub| hub.record.size()), record.size(), &others)
     }
 
@@ -218,6 +244,21 @@ impl Editor<'_> {
         Ok(())
     }
 
+    /// Only before any client has connected.
+    pub fn rename(&self, from: &str, to: &str) -> Result<(), Refusal> {
+        let (before, mut change) = (self.entities.hub(from)?, Change::default());
+        if let Some(holder) = self.entities.find(to) {
+            let exists = Refusal::Exists { kind: Kind::Hub, name: to.into() };
+            return if Arc::ptr_eq(&holder, &before) { Ok(()) } else { Err(exists) };
+        }
+        change.remove(before.record.key(&self.context().namespace));
+        let record = HubRecord { name: to.into(), ..before.record.clone() };
+        let hub = Hub { record, partitions: before.partitions.clone(), traffic: before.traffic.clone() };
+        self.publish(self.commit(hub, change)?);
+        self.entities.table.write().hubs.remove(&names::key(from));
+        Ok(())
+    }
+
     pub fn remove(&self, name: &str) -> Result<(), Refusal> {
         let hub = self.entities.hub(name)?;
         self.remove_with(&[hub], Change::default(), || ())
@@ -261,7 +302,8 @@ impl Editor<'_> {
             shared.note_partitions_deleted(hub.partitions.len());
         }
         regions.announce_change();
-        Ok(shared.store.finish_deletes(hubs.iter().map(|hub| hub.record.incarnation))?)
+        shared.deleted_hubs.lock().extend(hubs.iter().map(|hub| hub.record.incarnation));
+        Ok(())
     }
 
     /// Makes `secondary` the passive copy of this namespace or, with `paired` false, lets it go.

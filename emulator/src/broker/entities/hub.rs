@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Traffic;
-use crate::api::HubChange;
+use crate::api::{HubChange, NewHub};
 use crate::broker::partition::Partition;
 use crate::model::kafka::topic::TopicSettings;
 use crate::model::names::{self, Kind};
@@ -32,9 +32,17 @@ pub struct HubRecord {
     pub groups: Vec<String>,
     #[serde(default)]
     pub topic: TopicSettings,
+    /// What a config file last said of it, if one has named it.
+    #[serde(default)]
+    pub described: Option<NewHub>,
 }
 
 impl HubRecord {
+    /// Whether it has given up the name that a config file knew it by.
+    pub fn is_set_aside(&self) -> bool {
+        self.described.as_ref().is_some_and(|described| !described.name.eq_ignore_ascii_case(&self.name))
+    }
+
     pub fn of_namespace(store: &Store, namespace: &str) -> Result<Vec<Self>, StoreError> {
         Ok(store.catalogue.scan(&Self::prefix(namespace))?.into_iter().map(|(_, record)| record).collect())
     }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use crate::api::{EventRange, JournalEntry, JournalEvent, JournalPage};
 use crate::broker::clock::Clock;
+use crate::model::keys::Keys;
 use crate::model::names::quoted;
 use crate::model::position::{Segment, SequenceNumber};
 use crate::model::refusal::Refusal;
@@ -29,6 +30,8 @@ pub struct OpenRange(Option<u64>);
 pub struct Journal {
     namespace: String,
     clock: Arc<Clock>,
+    /// To keep out of it.
+    keys: Keys,
     run: String,
     inner: Mutex<Entries>,
     refusals: Mutex<refusals::Refusals>,
@@ -106,9 +109,9 @@ impl Entries {
 }
 
 impl Journal {
-    pub fn new(namespace: &str, clock: Arc<Clock>) -> Self {
+    pub fn new(namespace: &str, clock: Arc<Clock>, keys: Keys) -> Self {
         let (run, (inner, refusals)) = (format!("{:016x}", rand::random::<u64>()), Default::default());
-        Self { namespace: namespace.into(), clock, run, inner, refusals }
+        Self { namespace: namespace.into(), clock, keys, run, inner, refusals }
     }
 
     pub fn namespace(&self) -> &str {
@@ -207,7 +210,7 @@ mod tests {
 
     #[test]
     fn a_range_grows_until_it_is_read_or_something_else_happens() {
-        let (journal, mut open) = (Journal::new("n", Arc::default()), OpenRange::default());
+        let (journal, mut open) = (Journal::new("n", Arc::default(), Keys::default()), OpenRange::default());
         (0..3).for_each(|n| acknowledge(&journal, &mut open, n));
         let page = journal.page(None, 10).unwrap();
         assert_eq!(ranges(&page), [(0, 2)]);
@@ -221,7 +224,7 @@ mod tests {
     fn pages_are_the_same_whether_their_entries_are_packed_or_not() {
         for seals in [true, false] {
             let (journal, mut open, all) =
-                (Journal::new("n", Arc::default()), OpenRange::default(), CAPACITY + 1000);
+                (Journal::new("n", Arc::default(), Keys::default()), OpenRange::default(), CAPACITY + 1000);
             for number in 0..all {
                 acknowledge(&journal, &mut open, 2 * number);
                 if seals {
@@ -244,13 +247,13 @@ mod tests {
 
     #[test]
     fn overflow_and_a_restart_both_show_as_a_gap() {
-        let journal = Journal::new("n", Arc::default());
+        let journal = Journal::new("n", Arc::default(), Keys::default());
         let start = journal.page(None, 1).unwrap();
         assert!(!start.gap);
         (0..=CAPACITY).for_each(|_| journal.record(JournalEvent::Unknown));
         let page = journal.page(Some(&start.next), 1).unwrap();
         assert!(page.gap && page.more && page.entries[0].number == 1);
         assert!(!journal.page(Some(&page.next), 1).unwrap().gap);
-        assert!(Journal::new("n", Arc::default()).page(Some(&page.next), 1).unwrap().gap);
+        assert!(Journal::new("n", Arc::default(), Keys::default()).page(Some(&page.next), 1).unwrap().gap);
     }
 }

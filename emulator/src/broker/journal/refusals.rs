@@ -28,18 +28,22 @@ impl Journal {
         refusal: Refusal,
         assumptions: Vec<String>,
     ) -> Refusal {
-        let Subject { hub, partition, group, identifier, filter } = subject;
+        // Clients give keys and whole connection strings in the place of names.
+        let (mut subject, reason) = (subject.clone(), self.keys.hide_in(&refusal.to_string()));
+        let Subject { hub, partition, group, identifier, filter } = &mut subject;
+        for text in [&mut *hub, group, identifier, filter].into_iter().flatten() {
+            *text = self.keys.hide_in(text);
+        }
         tracing::warn!(
             namespace = self.namespace,
             hub = hub.as_deref(),
-            partition,
+            partition = *partition,
             group = group.as_deref(),
             identifier = identifier.as_deref(),
             filter = filter.as_deref(),
-            "{operation:?} refused: {refusal}"
+            "{operation:?} refused: {reason}"
         );
-        let (subject, code, reason) = (subject.clone(), refusal.code().into(), refusal.to_string());
-        let refused = Refused { operation, subject, code, reason, assumptions };
+        let refused = Refused { operation, subject, code: refusal.code().into(), reason, assumptions };
         let mut refusals = self.refusals.lock();
         *refusals.by_code.entry(refusal.code()).or_default() += 1;
         refusals.recent.truncate(RECENT - 1);

@@ -14,7 +14,7 @@ use crate::broker::coordinator::LostCommits;
 use crate::broker::partition::event_range;
 use crate::broker::regions::{Outcome, Phase};
 use crate::broker::signal::Hangup;
-use crate::model::kafka::transaction::keep_transactions_whole;
+use crate::model::kafka::transaction::{keep_transactions_whole, may_split_a_transaction};
 use crate::model::policy::ForcedDisconnect;
 use crate::model::position::Boundary;
 use crate::model::promotion::Cut;
@@ -25,6 +25,9 @@ use crate::store::Change;
 
 /// How often a planned promotion looks whether a delayed secondary has caught up.
 const DRAIN_POLL: Duration = Duration::from_millis(20);
+
+/// Far more than it takes to write all the markers of one transaction.
+const MARKERS_APART: Duration = Duration::from_secs(5);
 
 impl Namespace {
     /// Returns once the namespace serves again. The failover goes on even if this future is dropped.
@@ -121,9 +124,14 @@ impl Namespace {
                 .try_for_each(|it| self.entities.expire_even_if_held(hub, &mut it.lock()))?;
         }
         let widen = |ends: &mut [Boundary]| {
-            let lost =
-                partitions.iter().zip(&*ends).map(|(partition, end)| partition.commit_markers_after(*end));
-            keep_transactions_whole(&Vec::from_iter(lost), ends);
+            let markers = |look_back| {
+                Vec::from_iter(
+                    partitions.iter().zip(&*ends).map(|(it, end)| it.commit_markers_after(*end, look_back)),
+                )
+            };
+            if may_split_a_transaction(&markers(None)) {
+                keep_transactions_whole(&markers(Some(MARKERS_APART)), ends);
+            }
         };
         let (mut geo, cause) =
             (Replication::clone(&before), if forced { Cause::Forced } else { Cause::Planned });

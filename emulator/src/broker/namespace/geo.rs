@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Namespace, NamespaceRecord};
 use crate::api::{
@@ -26,7 +26,6 @@ const AZURE_MAX_LAG: std::ops::RangeInclusive<Duration> =
 /// A request for synchronous replication waits for the slowest copy's delay, up to the second of these, and the first.
 const SYNC_GRACE: Duration = Duration::from_secs(2);
 const LONGEST_DELAY_AWAITED: Duration = Duration::from_secs(30);
-const SYNC_POLL: Duration = Duration::from_millis(20);
 
 /// The maximum lag that a request asks for: `Some(None)` is synchronous, and `None` no change.
 fn asked_lag(sync: bool, max_lag: Option<Duration>) -> Result<Option<Option<Duration>>, Refusal> {
@@ -197,37 +196,33 @@ impl Namespace {
         if is_due { self.change_geo(|_| Ok(())) } else { Ok(()) }
     }
 
-    /// Waits while replication is only becoming synchronous, and says why if it stays so.
-    pub fn await_synchronous(&self) -> Result<(), Refusal> {
-        let began = Instant::now();
-        loop {
-            self.settle_mode()?;
-            let status = self.geo_status()?;
-            if status.mode != ReplicationMode::BecomingSynchronous {
-                return Ok(());
-            }
-            let is_hopeless = |region: &&RegionStatus| {
-                region.paused
-                    || region.delay > LONGEST_DELAY_AWAITED
-                    || began.elapsed() > region.delay + SYNC_GRACE
-            };
-            let slowest =
-                status.regions.iter().filter(|it| it.lag_events > 0).max_by_key(|it| (it.paused, it.delay));
-            if let Some(RegionStatus { name, paused, delay, lag_events, .. }) = slowest.filter(is_hopeless) {
-                let delay = humantime::format_duration(*delay);
-                let why = match paused {
-                    true => "its copy is paused; resume it".into(),
-                    false => {
-                        format!("its copy runs {delay} behind; stop sending for that long, or set no delay")
-                    }
-                };
-                return Err(Refusal::Conflict(format!(
-                    "replication is not synchronous yet, so a forced failover can lose acknowledged events. It will be \
-                     once the lag reaches zero, but '{name}' lacks {lag_events} of them and {why}"
-                )));
-            }
-            std::thread::sleep(SYNC_POLL);
+    /// Whether replication is synchronous, for a caller who has `waited` for that. It fails once waiting is no use.
+    pub fn is_synchronous_after(&self, waited: Duration) -> Result<bool, Refusal> {
+        self.settle_mode()?;
+        let status = self.geo_status()?;
+        if !status.enabled || status.mode == ReplicationMode::Asynchronous {
+            return Err(Refusal::Conflict("another request has called off synchronous replication".into()));
         }
+        let is_hopeless = |region: &&RegionStatus| {
+            region.paused || region.delay > LONGEST_DELAY_AWAITED || waited > region.delay + SYNC_GRACE
+        };
+        let is_in_force = status.mode == ReplicationMode::Synchronous;
+        let slowest =
+            status.regions.iter().filter(|it| it.lag_events > 0).max_by_key(|it| (it.paused, it.delay));
+        let Some(RegionStatus { name, paused, delay, lag_events, .. }) =
+            slowest.filter(|it| !is_in_force && is_hopeless(it))
+        else {
+            return Ok(is_in_force);
+        };
+        let delay = humantime::format_duration(*delay);
+        let why = match paused {
+            true => "its copy is paused; resume it".into(),
+            false => format!("its copy runs {delay} behind; stop sending for that long, or set no delay"),
+        };
+        Err(Refusal::Conflict(format!(
+            "replication is not synchronous yet, so a forced failover can lose acknowledged events. It will be \
+             once the lag reaches zero, but '{name}' lacks {lag_events} of them and {why}"
+        )))
     }
 
     pub fn set_policies(&self, values: &BTreeMap<String, String>) -> Result<(), Refusal> {

@@ -103,7 +103,7 @@ impl Namespace {
         let context = Context {
             namespace: record.name.clone(),
             shared: shared.clone(),
-            journal: Arc::new(Journal::new(&record.name, clock.clone())),
+            journal: Arc::new(Journal::new(&record.name, clock.clone(), shared.settings.keys.clone())),
             limits: Arc::new(Limiter::new(clock.clone())),
             connections: Arc::default(),
             regions: Arc::new(Regions::new(clock.clone(), record.geo.clone())),
@@ -238,7 +238,15 @@ impl Namespace {
         let mut done = self.kafka.tick();
         for hub in self.entities.hubs() {
             for partition in &hub.partitions {
-                done = done.and(self.entities.expire(&hub, &mut partition.lock()));
+                let partition = &mut *partition.lock();
+                done = done.and(self.entities.expire(&hub, partition));
+                // Under a hold, a cut may be about to move the end back.
+                if self.shared.settings.store.directory.is_some()
+                    && !self.regions.is_held()
+                    && !partition.is_deleted
+                {
+                    partition.log.note_end();
+                }
             }
         }
         self.settle_mode().and(done)

@@ -84,21 +84,24 @@ impl Broker {
         }
         self.shared.require_room_for(first.entities.partitions().len() as u32)?;
         let second = found.clone().map_or_else(|| self.add_namespace(secondary, first.idle_limit()), Ok)?;
-        if !second.entities.names().is_empty() {
+        if !second.entities.set_passive_if_empty() {
             return Err(Refusal::Conflict(format!(
                 "the secondary must start out empty, and '{secondary}' has hubs"
             )));
         }
-        self.share_blobs(&first, &second)?;
         let alias =
             AliasRecord { name: name.into(), primary: primary.into(), secondary: Some(secondary.into()) };
-        self.replace_alias(name, Some(&alias)).map(|()| alias)
+        let paired = self.share_blobs(&first, &second).and_then(|()| self.replace_alias(name, Some(&alias)));
+        if paired.is_err() && self.directory.alias(name).ok().is_none_or(|it| it.secondary.is_none()) {
+            second.entities.set_active();
+        }
+        paired.map(|()| alias)
     }
 
     /// Checkpoints outlive an alias's failover, as they do in Azure, where storage is a service apart.
     fn share_blobs(&self, primary: &Namespace, secondary: &Namespace) -> Result<(), Refusal> {
         let own = secondary.blobs();
-        if own.id() != primary.blobs().id() && !own.container_names().is_empty() {
+        if own.id() != primary.blobs().id() && !own.close_if_empty() {
             let name = secondary.name();
             return Err(Refusal::Conflict(format!(
                 "the secondary must start out empty, and '{name}' has Blob containers"

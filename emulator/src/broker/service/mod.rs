@@ -5,6 +5,7 @@ mod alias;
 mod blob_access;
 mod check;
 mod directory;
+mod follow;
 mod setup;
 mod tiering;
 
@@ -129,12 +130,22 @@ impl Broker {
         let mut change = Change::default();
         self.directory.plan_removal(name, &mut change);
         namespace.delete(change, || self.directory.remove(name))?;
+        self.shared.finish_deletes()?;
         self.erase_if_unused(&namespace.blobs())
     }
 
     fn erase_if_unused(&self, account: &Account) -> Result<(), Refusal> {
         let is_used = self.namespaces().iter().any(|namespace| namespace.blobs().id() == account.id());
         if is_used { Ok(()) } else { Ok(account.erase()?) }
+    }
+
+    /// Requests name only the primary of a pair, and so keep a temporary secondary too.
+    fn is_abandoned(&self, namespace: &Arc<Namespace>) -> bool {
+        let is_kept = |alias: &AliasRecord| {
+            let primary = self.directory.find(&alias.primary).filter(|_| alias.involves(namespace.name()));
+            primary.is_some_and(|primary| primary.idle_limit().is_some() && !primary.is_abandoned())
+        };
+        namespace.is_abandoned() && !self.is_default(namespace) && !self.aliases().iter().any(is_kept)
     }
 
     fn delete_abandoned(&self, namespace: &Namespace) -> Result<(), Refusal> {
@@ -152,14 +163,14 @@ impl Broker {
         store.catalogue.keep_reserve();
         self.keyring.end_lapsed_links();
         for namespace in self.namespaces() {
-            let is_abandoned = namespace.is_abandoned() && !self.is_default(&namespace);
+            let is_abandoned = self.is_abandoned(&namespace);
             if let Err(refusal) =
                 if is_abandoned { self.delete_abandoned(&namespace) } else { namespace.tick() }
             {
                 tracing::error!("upkeep of namespace '{}' failed: {refusal}", namespace.name());
             }
         }
-        if let Err(error) = store.empty_trash() {
+        if let Err(error) = self.shared.finish_deletes().and_then(|()| store.empty_trash()) {
             tracing::error!("expired chunks could not be removed: {error}");
         }
         // A chunk that the catalogue has heard of is missed if it goes.

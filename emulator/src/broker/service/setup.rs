@@ -1,11 +1,12 @@
-//! Starting up: loading what is stored, and adding what the configuration names. Nothing is ever deleted here.
+//! Starting up: loading what is stored, and adding what the configuration names. No event is deleted here.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Broker, Directory};
+use super::{Broker, Directory, follow};
 use crate::api::{GeoSetup, HubChange, Limits, NewHub, ReplicationChange};
 use crate::broker::blob::Account;
+use crate::broker::entities::HubRecord;
 use crate::broker::keyring::Keyring;
 use crate::broker::namespace::{Namespace, NamespaceRecord};
 use crate::broker::shared::{Settings, Shared};
@@ -25,6 +26,8 @@ pub struct NamespaceSetup {
     pub geo: Option<GeoSetup>,
     pub policies: BTreeMap<String, String>,
     pub limits: Limits,
+    /// A file describes a namespace whole, where flags only add to it.
+    pub is_from_file: bool,
 }
 
 impl NamespaceSetup {
@@ -69,8 +72,20 @@ impl Broker {
             broker.directory.find(name).map_or_else(|| broker.create_namespace(name, None), Ok)
         };
         let default = named(setups.first().and_then(|setup| setup.name.as_deref()))?;
+        let mut unnamed = broker.namespaces();
         for setup in setups {
-            setup.apply(&*named(setup.name.as_deref())?, warnings)?;
+            let namespace = named(setup.name.as_deref())?;
+            unnamed.retain(|other| !Arc::ptr_eq(other, &namespace));
+            if setup.is_from_file {
+                let hubs = follow::drop_from_hubs(&namespace, &setup.hubs, warnings);
+                tolerate(&namespace, warnings, hubs)?;
+                tolerate(&namespace, warnings, broker.follow_replication(&namespace, setup))?;
+            }
+            setup.apply(&namespace, warnings)?;
+        }
+        for namespace in unnamed.iter().filter(|_| setups.iter().any(|setup| setup.is_from_file)) {
+            let hubs = follow::drop_from_hubs(namespace, &[], warnings);
+            tolerate(namespace, warnings, hubs)?;
         }
         let mut change = Change::default();
         change.put(DEFAULT_NAMESPACE_KEY, &default.name());
@@ -100,18 +115,20 @@ impl Broker {
     }
 }
 
+fn tolerate(
+    namespace: &Namespace,
+    warnings: &mut Vec<String>,
+    result: Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    let Err(conflict @ (Refusal::Conflict(_) | Refusal::NotAllowed(_))) = result else { return result };
+    let name = namespace.name();
+    warnings.push(format!("namespace '{name}' keeps what is stored, against the configuration: {conflict}"));
+    Ok(())
+}
+
 impl NamespaceSetup {
     fn apply(&self, namespace: &Namespace, warnings: &mut Vec<String>) -> Result<(), Refusal> {
-        let mut tolerate = |result: Result<(), Refusal>| match result {
-            Err(conflict @ (Refusal::Conflict(_) | Refusal::NotAllowed(_))) => {
-                warnings.push(format!(
-                    "namespace '{}' keeps what is stored, against the configuration: {conflict}",
-                    namespace.name()
-                ));
-                Ok(())
-            }
-            result => result,
-        };
+        let mut tolerate = |result| tolerate(namespace, warnings, result);
         // These last for one run, and stand in for any that were set while running.
         if self.limits != Limits::default() {
             self.limits.check().map(|()| namespace.limits.set(self.limits))?;
@@ -125,13 +142,18 @@ impl NamespaceSetup {
         }
         if self.geo.as_ref().is_some_and(|geo| geo.sync) {
             let change = ReplicationChange { sync: true, ..ReplicationChange::default() };
-            tolerate(namespace.change_replication(&change).and_then(|()| namespace.await_synchronous()))?;
+            tolerate(
+                namespace
+                    .change_replication(&change)
+                    .and_then(|()| namespace.is_synchronous_after(std::time::Duration::MAX).map(drop)),
+            )?;
         }
         let entities = &namespace.entities;
         for hub in self.hubs.iter().chain(self.fallback_hub.as_ref().filter(|_| entities.names().is_empty()))
         {
+            let described = self.is_from_file.then(|| hub.clone());
             if entities.find(&hub.name).is_none() {
-                tolerate(entities.create_hub(hub))?;
+                tolerate(entities.change(|editor| editor.add_described(hub, Default::default(), described)))?;
                 continue;
             }
             tolerate(
@@ -140,9 +162,11 @@ impl NamespaceSetup {
             tolerate(
                 entities.update_hub(&hub.name, &HubChange { partitions: None, retention: hub.retention }),
             )?;
-            tolerate(
-                entities.change(|editor| editor.edit(&hub.name, |record| record.add_groups(&hub.groups))),
-            )?;
+            let describe = |record: &mut HubRecord| {
+                record.described = described.or(record.described.take());
+                record.add_groups(&hub.groups)
+            };
+            tolerate(entities.change(|editor| editor.edit(&hub.name, describe)))?;
         }
         Ok(())
     }

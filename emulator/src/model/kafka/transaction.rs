@@ -68,21 +68,30 @@ impl CommitLabel {
     }
 }
 
-/// Moves each log's `ends` on until every committed transaction has all its markers before them, or none. `beyond`
-/// has each log's markers after its end, with the boundary that follows each.
-pub fn keep_transactions_whole(beyond: &[Vec<(CommitLabel, Boundary)>], ends: &mut [Boundary]) {
+/// `markers` are those that a cut takes from each log, with the boundary that follows each. The missing ones of a
+/// transaction are before the cut, or have been purged.
+pub fn may_split_a_transaction(markers: &[Vec<(CommitLabel, Boundary)>]) -> bool {
+    let mut found = BTreeMap::<CommitLabel, u32>::new();
+    markers.iter().flatten().for_each(|(label, _)| *found.entry(*label).or_default() += 1);
+    found.iter().any(|(label, found)| *found < label.markers)
+}
+
+/// Moves each log's `ends` on until every transaction with one of `markers` before them has all of those before them.
+pub fn keep_transactions_whole(markers: &[Vec<(CommitLabel, Boundary)>], ends: &mut [Boundary]) {
+    let all = || {
+        (0..)
+            .zip(markers)
+            .flat_map(|(log, markers)| markers.iter().map(move |(label, after)| (log, label, after)))
+    };
     loop {
-        let mut cut_off = BTreeMap::<CommitLabel, Vec<(usize, Boundary)>>::new();
-        for (log, markers) in beyond.iter().enumerate() {
-            for (label, after) in markers.iter().filter(|(_, after)| after.sequence > ends[log].sequence) {
-                cut_off.entry(*label).or_default().push((log, *after));
-            }
-        }
-        cut_off.retain(|label, markers| markers.len() < label.markers as usize);
-        if cut_off.is_empty() {
+        let (kept, cut): (Vec<_>, Vec<(usize, _, _)>) =
+            all().partition(|(log, _, after)| after.sequence <= ends[*log].sequence);
+        let kept = BTreeSet::from_iter(kept.into_iter().map(|(_, label, _)| label));
+        let split = Vec::from_iter(cut.into_iter().filter(|(_, label, _)| kept.contains(label)));
+        if split.is_empty() {
             return;
         }
-        cut_off.into_values().flatten().for_each(|(log, after)| ends[log] = ends[log].later(after));
+        split.into_iter().for_each(|(log, _, after)| ends[log] = ends[log].later(*after));
     }
 }
 
@@ -208,11 +217,14 @@ mod tests {
             ..Boundary::default()
         };
         let marker = |id, after| (CommitLabel { id, markers: 2 }, at(after));
-        // Half of 1 is copied. Keeping it brings in half of 2, and nothing brings in any of 3.
-        let beyond =
-            [vec![marker(2, 4), marker(1, 6), marker(3, 9)], vec![marker(2, 7), marker(3, 8)], vec![]];
+        // Half of 1 is copied. Keeping it brings in half of 2. None of 3 is copied, and the other half of 4 is purged.
+        let markers = [
+            vec![marker(2, 4), marker(1, 6), marker(3, 9)],
+            vec![marker(2, 7), marker(3, 8)],
+            vec![marker(1, 1), marker(4, 5)],
+        ];
         let mut ends = [at(1); 3];
-        keep_transactions_whole(&beyond, &mut ends);
+        keep_transactions_whole(&markers, &mut ends);
         assert_eq!(ends, [at(6), at(7), at(1)]);
     }
 

@@ -63,6 +63,8 @@ struct OpenChunk {
     path: PathBuf,
     /// For the syncer.
     noted_in: u64,
+    /// How much of it the catalogue has been told of.
+    told_bytes: u64,
 }
 
 pub struct Log {
@@ -178,9 +180,11 @@ impl Log {
         };
         if !self.open.as_ref().is_some_and(has_room) {
             self.start_chunk()?;
+            // So that it is soon missed if it goes.
+            let _ = self.store.catalogue.flush();
         }
         let header = batch.frame(first, end.events_before, &mut self.prefix);
-        let OpenChunk { chunk, path, noted_in } = self.open.as_mut().expect("a chunk was just started");
+        let OpenChunk { chunk, path, noted_in, .. } = self.open.as_mut().expect("a chunk was just started");
         let file = self.store.files.get(path).at(path)?;
         if let Err(error) =
             file.write_at(chunk.meta.bytes, &mut [IoSlice::new(&self.prefix), IoSlice::new(batch.bytes)])
@@ -213,7 +217,7 @@ impl Log {
 
         let mut change = Change::default();
         change.put(record_key(self.key, "open"), &chunk.meta);
-        if let Some(full) = self.open.replace(OpenChunk { chunk, path, noted_in: 0 }) {
+        if let Some(full) = self.open.replace(OpenChunk { chunk, path, noted_in: 0, told_bytes: 0 }) {
             let meta = full.chunk.meta;
             self.closed.insert(meta.id, meta);
             change.put(self.chunk_key(meta.id), &meta);
@@ -233,10 +237,17 @@ impl Log {
     pub fn close(&mut self) -> Result<(), StoreError> {
         self.finish_cut()?;
         self.restore_files()?;
-        let Some(open) = &self.open else { return Ok(()) };
-        let mut change = Change::default();
-        change.put(record_key(self.key, "open"), &open.chunk.meta);
-        self.store.catalogue.note(change);
+        self.note_end();
         self.write_index()
+    }
+
+    /// Tells the catalogue where the log ends, so that a file that has become shorter is noticed even after a kill.
+    pub fn note_end(&mut self) {
+        if let Some(open) = self.open.as_mut().filter(|open| open.told_bytes != open.chunk.meta.bytes) {
+            let mut change = Change::default();
+            change.put(record_key(self.key, "open"), &open.chunk.meta);
+            self.store.catalogue.note(change);
+            open.told_bytes = open.chunk.meta.bytes;
+        }
     }
 }

@@ -12,7 +12,7 @@ use crate::store::chunk::{ChunkMeta, chunk_path};
 use crate::store::error::At;
 use crate::store::recovery::{Plan, Recovery};
 use crate::store::remote::ledger;
-use crate::store::{Change, Ending, Store, StoreError};
+use crate::store::{Change, Ending, Store, StoreError, Ticket};
 
 const LOOK_FOR_FILES: Duration = Duration::from_secs(10);
 
@@ -43,7 +43,7 @@ impl Log {
         let (mut log, open) = Self::load(store, key)?;
         let plan = log.plan_recovery(open, store.last_ending, false)?;
         log.report(&plan);
-        log.carry_out(plan, open)?;
+        log.carry_out(plan, open, Ticket::wait_blocking)?;
         log.free_expired();
         Ok(log)
     }
@@ -59,7 +59,7 @@ impl Log {
             earlier_holes: earlier_holes.copied().collect(),
         };
         if repair {
-            log.carry_out(plan, open)?;
+            log.carry_out(plan, open, Ticket::wait_blocking)?;
             log.close()?;
         }
         Ok(findings)
@@ -77,7 +77,7 @@ impl Log {
     }
 
     fn report(&self, plan: &Plan) {
-        plan.damage.iter().for_each(|damage| tracing::warn!("{damage}; every intact event has been kept"));
+        plan.damage.iter().for_each(|damage| tracing::warn!("{damage}; any intact events have been kept"));
         // A power loss leaves a hole in every partition, and is reported once.
         for hole in plan.holes.iter().filter(|hole| hole.events.is_some() || !plan.damage.is_empty()) {
             tracing::warn!("{}: {hole}", self.directory.display());
@@ -85,7 +85,12 @@ impl Log {
     }
 
     /// `recorded` is what the catalogue has for the open chunk.
-    fn carry_out(&mut self, plan: Plan, recorded: Option<ChunkMeta>) -> Result<(), StoreError> {
+    fn carry_out(
+        &mut self,
+        plan: Plan,
+        recorded: Option<ChunkMeta>,
+        wait: fn(Ticket) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         let (catalogue, open_key) = (&self.store.catalogue, record_key(self.key, "open"));
         let mut change = Change::default();
         for (id, _) in self.closed.iter().filter(|(id, meta)| plan.closed.get(id) != Some(meta)) {
@@ -98,7 +103,8 @@ impl Log {
         // The loss must be on record before the evidence goes, and the record must not vouch for a file that changes.
         if plan.changes_files() && !(plan.damage.is_empty() && plan.holes.is_empty()) {
             change.remove(&open_key);
-            catalogue.commit_to_free(std::mem::take(&mut change)).wait_blocking()?;
+            catalogue.note(std::mem::take(&mut change));
+            wait(catalogue.flush_to_free())?;
         }
         plan.apply(&self.store, &self.directory)?;
 
@@ -116,6 +122,7 @@ impl Log {
             path: chunk_path(&self.directory, chunk.meta.id),
             chunk,
             noted_in: 0,
+            told_bytes: 0,
         };
         (self.closed, self.open) = (plan.closed, plan.open.map(open));
         Ok(())
@@ -154,7 +161,8 @@ impl Log {
         let open = self.open.as_ref().map(|open| open.chunk.meta);
         let plan = self.plan_recovery(open, Ending::Stopped, false)?;
         self.report(&plan);
-        self.carry_out(plan, open)
+        // The log is held, and the committer may be waiting for it.
+        self.carry_out(plan, open, |_| Ok(()))
     }
 
     pub(super) fn has_lost_its_open_file(&self) -> bool {
@@ -181,7 +189,9 @@ impl Log {
             names.iter().map(|name| self.directory.join(name)).collect();
         for meta in self.chunks() {
             let path = chunk_path(&self.directory, meta.id);
-            if present.contains(&path) {
+            let is_replaced =
+                self.open.as_ref().is_some_and(|open| open.path == path) && self.has_lost_its_open_file();
+            if present.contains(&path) && !is_replaced {
                 continue;
             }
             let Ok(removed) = self.store.files.get(&path) else {
@@ -197,7 +207,7 @@ impl Log {
             self.store.files.close(&path);
             self.store.note_created(&path);
             tracing::warn!(
-                "something removed {}. It was still open, and has been written again",
+                "something removed or replaced {}. It was still open, and has been written again",
                 path.display()
             );
         }

@@ -409,3 +409,22 @@ fn an_impossible_head_is_replaced_and_an_impossible_index_is_ignored() {
         assert_eq!(rig.read(SequenceNumber(0)).unwrap().len(), 3, "{new}");
     }
 }
+
+#[test]
+fn a_file_that_is_shorter_after_a_kill_than_the_catalogue_was_told_gives_no_number_again() {
+    let (mut rig, second) = three_records();
+    rig.log.note_end();
+    rig.log.store.catalogue.flush().wait_blocking().unwrap();
+    for length in [second, second + 50] {
+        let mut rig = rig.crash(|chunk| edit(chunk, |bytes| bytes.truncate(length))).unwrap();
+        assert!(rig.left() == [(0, 1)] && rig.next_number() >= 3);
+    }
+}
+
+#[test]
+fn no_flipped_bit_in_a_head_stops_a_start_or_takes_an_event() {
+    let (rig, _) = three_records();
+    for at in 0..24 {
+        assert_eq!(rig.crash(|chunk| edit(chunk, |bytes| bytes[at] ^= 2)).unwrap().left().len(), 3, "{at}");
+    }
+}

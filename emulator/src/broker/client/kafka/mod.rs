@@ -8,6 +8,7 @@ mod topics;
 mod transactions;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use fetch::{Position, Wanted};
@@ -68,6 +69,15 @@ impl KafkaClient {
     pub fn new(client: Client) -> Self {
         let (senders, fetchers, owed) = Default::default();
         Self { client, client_id: String::new(), senders, fetchers, owed }
+    }
+
+    /// Has it reported if the client does not come to `address`.
+    pub fn expect_at(&mut self, peer: IpAddr, address: String) {
+        self.client.namespace().kafka.arrivals.expect(peer, &self.client_id, address);
+    }
+
+    pub fn note_arrival(&mut self, peer: IpAddr) {
+        self.client.namespace().kafka.arrivals.note(peer, &self.client_id);
     }
 
     pub fn signal(&self) -> &Arc<ConnectionSignal> {

@@ -96,12 +96,12 @@ impl KafkaClient {
             self.attempt_change(Operation::Management, &subject, Right::Listen, |namespace, client| {
                 namespace.kafka.groups.with(group, |group, now| group.check_commit(caller, false, now))?;
                 // Idle consumers commit the same offsets over and over.
-                entries.retain(|(_, place, new)| namespace.kafka.offset(group, *place).as_ref() != Some(new));
+                entries.retain(|entry| !namespace.kafka.is_committed(entry));
                 let Some(subject) = checkpoint_subject(namespace, &entries) else {
                     return Ok((Ticket::resolved(Ok(())), None));
                 };
                 namespace.faults.strike_inline(Operation::Checkpoint, &subject, &client.signal)?;
-                Ok((namespace.kafka.commit_offsets(entries)?, Some(subject)))
+                Ok((namespace.kafka.commit_offsets(group, entries)?, Some(subject)))
             });
         let stored = stored.await.map(|subject| self.strike_stored(subject));
         checked.into_iter().map(|checked| checked.and_then(|()| stored.clone())).collect()

@@ -51,11 +51,26 @@ fn add(setup: &mut TierRecord, NewAccount { name, location }: &NewAccount) -> Re
     Ok(())
 }
 
+fn is_led_out_by_a_link(location: &Location, place: &str) -> bool {
+    let (Location::Directory(path), Some(place)) = (location, place.strip_prefix("dir:")) else {
+        return false;
+    };
+    let is_inside = |path: &std::path::Path| {
+        Some(path.canonicalize().ok()?.starts_with(std::fs::canonicalize(place).ok()?))
+    };
+    path.ancestors()
+        .take_while(|it| it.starts_with(place))
+        .any(|it| it.is_symlink() && is_inside(it) != Some(true))
+}
+
 impl Broker {
     /// Adds the configuration to what is stored. A known account takes its new location, so that a key or a port
     /// can change.
     pub(in crate::broker) fn set_up_tiering(&self, warnings: &mut Vec<String>) -> Result<(), Refusal> {
-        let TierSetup { accounts, limits, .. } = &self.shared.settings.tiering;
+        let TierSetup { accounts, limits, allowed } = &self.shared.settings.tiering;
+        if allowed.iter().any(|place| !place.starts_with("dir:") && !place.contains("://")) {
+            return Err(Refusal::Invalid("a place to allow storage at is dir:PATH or a URL".into()));
+        }
         let store = &self.shared.store;
         store.change_remote(|setup| {
             apply(limits, &mut setup.limits);
@@ -122,7 +137,7 @@ impl Broker {
         let mut named = started_with.map(|location| location.place()).chain(allowed.iter().cloned());
         if self.keys().are_secret()
             || matches!(location, Location::Scratch)
-            || named.any(|it| location.is_under(&it))
+            || named.any(|it| location.is_under(&it) && !is_led_out_by_a_link(&location, &it))
         {
             return Ok(());
         }

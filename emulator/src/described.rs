@@ -1,0 +1,23 @@
+//! Making in a running emulator what a config file describes.
+
+use crate::admin::{Admin, AdminError};
+use crate::config::Builder;
+
+impl Builder {
+    /// Gives the namespace of `admin` the hubs, replication and limits of the first one that has been described.
+    /// Settings for the whole emulator, such as ports, are not applied.
+    pub async fn apply_to(&self, admin: &Admin) -> Result<(), AdminError> {
+        let described = &self.namespaces[0];
+        admin.set_limits(described.limits).await?;
+        admin
+            .set_policies(described.policies.iter().map(|(name, value)| (name.as_str(), value.as_str())))
+            .await?;
+        if let Some(geo) = &described.geo {
+            admin.enable_geo(geo.clone()).await?;
+        }
+        for hub in &described.hubs {
+            admin.create_hub(hub.clone()).await?;
+        }
+        Ok(())
+    }
+}
