@@ -1,4 +1,4 @@
-"""Tries the image without a Docker engine: its files, user and environment around a static binary.
+"""Tries the image without a Docker engine: its files, user and environment around a binary.
 
     sudo python docker/check_image.py target/x86_64-unknown-linux-musl/release/hubsim
 
@@ -42,20 +42,26 @@ def check(holds: object, what: str) -> None:
 
 class Image:
     def __init__(self, root: Path, binary: Path) -> None:
-        self.root = root
+        self.root, self.user = root, instruction("USER")
         root.chmod(0o755)
         subprocess.run(instruction("RUN").replace("/layout", str(root)), shell=True, check=True)
         installed = root / instruction("COPY").split()[-1].lstrip("/")
         installed.parent.mkdir(parents=True)
         shutil.copy(binary, installed)
+        # The image's own binary is static, and needs none.
+        linked = subprocess.run(["ldd", binary], capture_output=True, text=True).stdout
+        for library in map(Path, re.findall(r"(/\S+) \(0x", linked)):
+            (root / library.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
+            shutil.copy(library, root / library.relative_to("/"))
         # An engine gives every container these, whatever its image holds.
-        (root / "dev").mkdir()
+        (root / "dev/shm").mkdir(parents=True)
+        (root / "dev/shm").chmod(0o1777)
         for name in ["null", "random", "urandom"]:
             os.mknod(root / "dev" / name, stat.S_IFCHR, os.stat(f"/dev/{name}").st_rdev)
             (root / "dev" / name).chmod(0o666)
 
     def run(self, words: list[str], variables: dict[str, str]) -> subprocess.Popen[str]:
-        user, group = instruction("USER").split(":")
+        user, group = self.user.split(":")
         inside = dict(pair.split("=") for pair in instruction("ENV").split()) | variables
         confine = [shutil.which("unshare") or "unshare", "--pid", "--fork", f"--root={self.root}"]
         return subprocess.Popen(
@@ -71,9 +77,9 @@ class Image:
         return self.run(words, variables).wait() == 0
 
     @contextmanager
-    def serving(self, variables: dict[str, str]) -> Iterator[str]:
+    def serving(self, variables: dict[str, str], *flags: str) -> Iterator[str]:
         """Gives the output up to the ready line, and ends with SIGTERM."""
-        process, output = self.run(json.loads(instruction("ENTRYPOINT")), variables), ""
+        process, output = self.run([*json.loads(instruction("ENTRYPOINT")), *flags], variables), ""
         while READY not in output and process.stdout and (line := process.stdout.readline()):
             output += line
         check(READY in output, "it prints the ready line" if READY in output else output)
@@ -137,6 +143,17 @@ def main(image: Image) -> None:
         partitions = json.loads(admin("/api/v1/hubs/orders", 5301))["partitions"]
         check(sum(each["events"] for each in partitions) >= 100, "the volume keeps the events")
         check(admin("/ca.pem", 5301) == ca, "the volume keeps the CA")
+
+    image.user = "1000:1000"
+    for entry in (image.root / "data").iterdir():
+        subprocess.run(["rm", "-r", entry], check=True)
+    with image.serving({}, "--http-port", "8080", "--key", "admin=secret"):
+        check(image.is_healthy({}), "any user starts it, and the health check follows a flag")
+        check(image.run(["hubsim", "hub", "list"], {}).wait() == 0, "a command finds the key")
+    config.chmod(0o600)
+    said = image.run(["hubsim"], {}).communicate()[0]
+    check("runs as user 1000" in said, "a config that it cannot read is explained")
+    config.unlink()
 
     (image.root / "locked").mkdir()
     refused = image.run(["hubsim"], {"HUBSIM_DATA": "/locked"})

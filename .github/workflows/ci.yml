@@ -14,21 +14,7 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          # The old SDK's AMQP library, uamqp, has wheels for it.
-          python-version: "3.11"
-      - uses: actions/setup-node@v4
-        with:
-          node-version: 20
-      - uses: actions/setup-java@v4
-        with:
-          distribution: temurin
-          java-version: 17
-      - uses: actions/setup-go@v5
-        with:
-          go-version-file: scenarios/sdks/go/go.mod
-          cache-dependency-path: scenarios/sdks/go/go.sum
+      - uses: ./.github/tools
       - run: rustup toolchain install stable --profile minimal --component clippy,rustfmt
       - run: .ci/run
 

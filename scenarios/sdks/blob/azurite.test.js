@@ -6,7 +6,7 @@ import { spawn } from "node:child_process";
 import { createHmac, randomBytes } from "node:crypto";
 import { after, test } from "node:test";
 
-import { Emulator, waitFor } from "../javascript/hubsim.js";
+import { Emulator, waitFor } from "../javascript/support.js";
 
 const ACCOUNT = "devstoreaccount1";
 const KEY = randomBytes(32);

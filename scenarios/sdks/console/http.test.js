@@ -5,7 +5,7 @@ import { execFileSync } from "node:child_process";
 import { createHmac } from "node:crypto";
 import { test } from "node:test";
 
-import { waitFor } from "../javascript/hubsim.js";
+import { waitFor } from "../javascript/support.js";
 import { start } from "./support.js";
 
 /** Returns the status. */

@@ -5,7 +5,7 @@ import { execFileSync } from "node:child_process";
 import { EventHubConsumerClient, EventHubProducerClient, earliestEventPosition } from "@azure/event-hubs";
 import { chromium } from "playwright-core";
 
-import { Emulator, waitFor } from "../javascript/hubsim.js";
+import { Emulator, waitFor } from "../javascript/support.js";
 
 export function launch() {
   const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();

@@ -3,46 +3,37 @@ package sdks
 import (
 	"cmp"
 	"context"
-	"log"
-	"strconv"
 	"testing"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/to"
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azeventhubs/v2"
 	"github.com/stretchr/testify/require"
+	"hubsim"
 )
 
 const hubName = "orders"
 
+// patience bounds every wait. It is generous, because test machines are often busy.
+const patience = time.Minute
+
 var (
-	emulator     *Emulator
 	quickRetries = azeventhubs.RetryOptions{MaxRetries: 2, RetryDelay: 50 * time.Millisecond}
 	earliest     = azeventhubs.StartPosition{Earliest: to.Ptr(true)}
 )
-
-func TestMain(m *testing.M) {
-	var err error
-	if emulator, err = StartEmulator(); err != nil {
-		log.Fatal(err)
-	}
-	defer emulator.Stop()
-	m.Run()
-}
 
 // sdk makes clients for one test's hub, and closes them when the test ends.
 type sdk struct {
 	t         *testing.T
 	ctx       context.Context
-	namespace *Namespace
+	namespace *hubsim.Namespace
 }
 
 func setUp(t *testing.T, partitions int) *sdk {
 	t.Parallel()
-	namespace, err := emulator.CreateNamespace()
-	require.NoError(t, err)
-	require.NoError(t, namespace.Run(nil, "hub", "create", hubName, "--partitions", strconv.Itoa(partitions), "--group", "audit"))
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	namespace := hubsim.ForTest(t)
+	require.NoError(t, namespace.CreateHub(hubName, partitions, "audit"))
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	t.Cleanup(cancel)
 	return &sdk{t, ctx, namespace}
 }

@@ -1,4 +1,4 @@
-module hubsim/sdks
+module sdks
 
 go 1.24.0
 
@@ -7,7 +7,10 @@ require (
 	github.com/Azure/azure-sdk-for-go/sdk/messaging/azeventhubs/v2 v2.0.2
 	github.com/Azure/azure-sdk-for-go/sdk/storage/azblob v1.6.3
 	github.com/stretchr/testify v1.12.1
+	hubsim v0.0.0
 )
+
+replace hubsim => ../../../packages/go
 
 require (
 	github.com/Azure/azure-sdk-for-go/sdk/internal v1.11.2 // indirect

@@ -45,7 +45,7 @@ func TestLatestGivesOnlyWhatIsSentAfterwards(t *testing.T) {
 		var journal struct{ Entries []struct{ Kind string } }
 		return s.namespace.Run(&journal, "journal") == nil &&
 			slices.Contains(journal.Entries, struct{ Kind string }{"attached"})
-	}, Patience, 50*time.Millisecond)
+	}, patience, 50*time.Millisecond)
 	s.send("0", "after")
 
 	require.Equal(t, []string{"after"}, <-received)

@@ -7,7 +7,7 @@ import {
   EventHubProducerClient,
   earliestEventPosition,
 } from "@azure/event-hubs";
-import { Emulator, waitFor } from "./hubsim.js";
+import { Emulator, waitFor } from "./support.js";
 
 export const HUB = "orders";
 const retryOptions = { maxRetries: 2, retryDelayInMs: 100 };

@@ -1,8 +1,8 @@
 from contextlib import ExitStack
 
 import pytest
+from hubsim import Emulator
 
-from hubsim_pytest import Emulator
 from kafka_clients import TOPIC, Kafka
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from hubsim_pytest import PATIENCE_SECONDS, wait_for
+from waiting import PATIENCE_SECONDS, wait_for
 
 HERE = Path(__file__).parent
 CACHE = HERE.parents[2] / "target" / "sdks"

@@ -6,8 +6,8 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic
 
-from hubsim_pytest import PATIENCE_SECONDS, wait_for
 from kafka_clients import GROUP, TOPIC, send, take, texts
+from waiting import PATIENCE_SECONDS, wait_for
 
 
 def result(futures):

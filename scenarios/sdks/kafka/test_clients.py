@@ -2,8 +2,8 @@
 
 import pytest
 
-from hubsim_pytest import wait_for
 from kafka_clients import CLIENTS, TOPIC, texts
+from waiting import wait_for
 
 
 def everywhere(*values):

@@ -5,8 +5,8 @@ import json
 import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from hubsim_pytest import PATIENCE_SECONDS, wait_for
 from kafka_clients import TOPIC, Kafka, send, texts
+from waiting import PATIENCE_SECONDS, wait_for
 
 STRICT = ["--auth", "strict", "--key", "sender=s3cret:send", "--key", "admin=t0p"]
 

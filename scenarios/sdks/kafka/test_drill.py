@@ -5,12 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hubsim_pytest import BINARY
+from hubsim import binary
 
 
 def test_librdkafka_gets_through_forced_failovers_with_nothing_skipped():
     application = [sys.executable, Path(__file__).with_name("application.py"), "consume"]
-    drill = [BINARY, "--json", "drill", "run", "forced-failover", "--patience", "100s"]
+    drill = [binary(), "--json", "drill", "run", "forced-failover", "--patience", "100s"]
     ran = subprocess.run([*drill, "--", *application], capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     report = json.loads(ran.stdout)

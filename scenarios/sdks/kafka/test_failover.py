@@ -3,8 +3,8 @@
 import pytest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from hubsim_pytest import PATIENCE_SECONDS, wait_for
 from kafka_clients import CLIENTS, GROUP, TOPIC, send, take, texts
+from waiting import PATIENCE_SECONDS, wait_for
 
 
 def lose_a_tail(kafka, namespace, before_the_cut):

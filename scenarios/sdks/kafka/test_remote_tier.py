@@ -3,8 +3,8 @@
 import pytest
 from confluent_kafka import TopicPartition
 
-from hubsim_pytest import PATIENCE_SECONDS, wait_for
 from kafka_clients import TOPIC, send, take, texts
+from waiting import PATIENCE_SECONDS, wait_for
 
 ACCOUNTS = [f"--tier={name}=scratch" for name in ("first", "second", "third")]
 LIMITS = ["--tier-chunk-size=2KiB", "--tier-local-size=0", "--regions=east,west"]

@@ -7,8 +7,8 @@ from uuid import uuid4
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
 
-from hubsim_pytest import PATIENCE_SECONDS, wait_for
 from kafka_clients import TOPIC, send, texts
+from waiting import PATIENCE_SECONDS, wait_for
 
 
 def begun(kafka, name="shop", **options):
@@ -110,7 +110,7 @@ def test_an_abort_is_found_in_a_later_chunk(start, tmp_path, tmp_path_factory, t
     assert [text.split()[0] for text in texts(reader, 3)] == ["kept"] * 3
 
 
-def test_a_purge_does_not_save_a_transaction_from_a_failover_that_takes_its_offsets(kafka, namespace):
+def test_a_purge_does_not_save_a_transaction_from_a_failover(kafka, namespace):
     namespace.create_hub("side")
     namespace.run("geo", "enable", "--regions", "east,west", "--paused")
     producer = begun(kafka)

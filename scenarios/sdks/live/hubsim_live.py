@@ -17,9 +17,9 @@ import certifi
 import pytest
 from azure.identity import ManagedIdentityCredential
 from azure.identity.aio import ManagedIdentityCredential as AsyncManagedIdentityCredential
+from hubsim import Emulator
 
 import loopback
-from hubsim_pytest import Emulator
 
 NAMESPACE = "hubsim-live"
 HOST = f"{NAMESPACE}.servicebus.windows.net"

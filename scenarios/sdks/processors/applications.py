@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from azure.eventhub.extensions.checkpointstoreblob._vendor.storage.blob import ContainerClient
+from hubsim import Namespace
 
-from hubsim_pytest import PATIENCE_SECONDS, Namespace, wait_for
+from waiting import PATIENCE_SECONDS, wait_for
 
 SDKS = Path(__file__).resolve().parents[1]
 CACHE = SDKS.parents[1] / "target" / "sdks"

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 
 import pytest
 from azure.eventhub.amqp import AmqpAnnotatedMessage
+from hubsim import binary
 
 from applications import CACHE, LIBRARIES, Application, Library, create_container, records
 from clients import HUB, Sdk
-from hubsim_pytest import BINARY, wait_for
+from waiting import wait_for
 
 PARTITIONS = 6
 
@@ -146,7 +147,7 @@ def test_the_bundled_client_reads_every_kind_of_body_that_python_sends(namespace
     ]
     with Sdk(namespace.connection_string) as sdk:
         sdk.producer().send_batch(messages)
-    command = [BINARY, "tail", HUB, "--from", "earliest", "--count", "3", "--json"]
+    command = [binary(), "tail", HUB, "--from", "earliest", "--count", "3", "--json"]
     command += ["--connection-string", namespace.connection_string]
     shown = subprocess.run(command, capture_output=True, check=True, timeout=20).stdout
     joined, value, sequence = map(json.loads, shown.splitlines())

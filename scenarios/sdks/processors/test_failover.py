@@ -14,7 +14,7 @@ import pytest
 
 from applications import Application, create_container
 from clients import HUB, Sdk
-from hubsim_pytest import wait_for
+from waiting import wait_for
 
 # More refusals, or reports of them, than any of the SDKs needs to recover.
 REFUSALS_OF_A_LOOP = 9

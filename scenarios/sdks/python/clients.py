@@ -14,7 +14,7 @@ import azure.eventhub
 import azure.eventhub.aio
 from azure.eventhub import EventData
 
-from hubsim_pytest import PATIENCE_SECONDS, wait_for
+from waiting import PATIENCE_SECONDS, wait_for
 
 HUB = "orders"
 EARLIEST = "-1"

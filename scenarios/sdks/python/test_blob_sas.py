@@ -7,8 +7,7 @@ import pytest
 from azure.core.exceptions import HttpResponseError
 from azure.eventhub.extensions.checkpointstoreblob import BlobCheckpointStore
 from azure.eventhub.extensions.checkpointstoreblob._vendor.storage import blob
-
-from hubsim_pytest import Emulator
+from hubsim import Emulator
 
 ACCOUNT, CONTAINER = "devstoreaccount1", "checkpoints"
 WHERE = {"fully_qualified_namespace": "a", "eventhub_name": "b", "consumer_group": "$default"}

@@ -3,7 +3,7 @@ from azure.eventhub import EventData
 from azure.eventhub.exceptions import EventDataSendError, EventHubError
 
 from clients import bodies
-from hubsim_pytest import wait_for
+from waiting import wait_for
 
 NOT_FOUND = "The messaging entity .* could not be found"
 

@@ -3,9 +3,10 @@
 import pytest
 from azure.eventhub import EventData
 from azure.eventhub.exceptions import EventHubError
+from hubsim import Emulator
 
 from clients import HUB, Sdk, bodies
-from hubsim_pytest import Emulator, wait_for
+from waiting import wait_for
 
 
 @pytest.fixture

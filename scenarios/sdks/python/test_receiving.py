@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from clients import HUB, bodies
-from hubsim_pytest import wait_for
+from waiting import wait_for
 
 
 def test_every_kind_of_position_starts_at_the_right_event(sdk):

@@ -13,9 +13,10 @@ from azure.core.credentials import AccessToken
 from azure.eventhub import EventData, EventHubProducerClient, TransportType
 from azure.eventhub.exceptions import AuthenticationError, ConnectError, EventHubError
 from azure.eventhub.extensions.checkpointstoreblob import BlobCheckpointStore
+from hubsim import Emulator
 
 from clients import HUB, Sdk, bodies
-from hubsim_pytest import PATIENCE_SECONDS, Emulator, wait_for
+from waiting import PATIENCE_SECONDS, wait_for
 
 HERE = Path(__file__).parent
 RELEASES = HERE.parents[2] / "target/sdks"

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hubsim_pytest import wait_for
+from waiting import wait_for
 
 ACCOUNTS = ("first", "second", "third", "fourth")
 

@@ -9,10 +9,11 @@ from azure.eventhub.extensions.checkpointstoreblob._vendor.storage.blob import (
     ContainerClient,
     generate_account_sas,
 )
+from hubsim import Emulator
 
 import storage_servers
 from clients import HUB, Sdk, bodies
-from hubsim_pytest import Emulator, wait_for
+from waiting import wait_for
 
 THREE = storage_servers.ACCOUNTS[:3]
 

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { it } from "node:test";
 import { latestEventPosition } from "@azure/event-hubs";
 import { HUB, bodies, suite } from "../clients.js";
-import { waitFor } from "../hubsim.js";
+import { waitFor } from "../support.js";
 
 suite("receiving", (setUp) => {
   it("starts at the right event from every kind of position", async (t) => {

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { ContainerClient } from "@azure/storage-blob";
 import { HUB, Sdk, bodies } from "../clients.js";
-import { Emulator } from "../hubsim.js";
+import { Emulator } from "../support.js";
 
 const PROGRAM = fileURLToPath(new URL("../round-trip.js", import.meta.url));
 const [ADMIN, SENDER] = ["admin=admin-secret", "sender=send-secret"];

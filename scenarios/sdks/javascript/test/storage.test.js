@@ -5,7 +5,7 @@ import { after, test } from "node:test";
 
 import { ContainerClient } from "@azure/storage-blob";
 
-import { Emulator } from "../hubsim.js";
+import { Emulator } from "../support.js";
 
 const emulator = await Emulator.start();
 after(() => emulator.stop());

@@ -6,7 +6,7 @@ import static com.azure.core.amqp.exception.AmqpErrorCondition.LINK_PAYLOAD_SIZE
 import static com.azure.core.amqp.exception.AmqpErrorCondition.LINK_STOLEN;
 import static com.azure.core.amqp.exception.AmqpErrorCondition.NOT_FOUND;
 import static com.azure.core.amqp.exception.AmqpErrorCondition.RESOURCE_LIMIT_EXCEEDED;
-import static hubsim.Emulator.PATIENCE;
+import static hubsim.Waiting.PATIENCE;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;

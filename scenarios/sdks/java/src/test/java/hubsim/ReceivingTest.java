@@ -1,6 +1,6 @@
 package hubsim;
 
-import static hubsim.Emulator.PATIENCE;
+import static hubsim.Waiting.PATIENCE;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -47,7 +47,7 @@ class ReceivingTest extends SdkTestBase {
                 .next()
                 .timeout(PATIENCE)
                 .toFuture();
-        Emulator.waitFor(() -> !namespace.journal("attached").isEmpty(), "the reader to attach");
+        Waiting.waitFor(() -> !namespace.journal("attached").isEmpty(), "the reader to attach");
         send("0", "after");
 
         assertEquals("after", first.join().getData().getBodyAsString());

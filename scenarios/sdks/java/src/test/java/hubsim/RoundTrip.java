@@ -30,7 +30,7 @@ final class RoundTrip {
                 .consumerGroup(EventHubClientBuilder.DEFAULT_CONSUMER_GROUP_NAME);
             try (var producer = builder.buildProducerClient(); var consumer = builder.buildAsyncConsumerClient()) {
                 producer.send(List.of(new EventData(body)), new SendOptions().setPartitionId(partition));
-                var event = consumer.receiveFromPartition(partition, EventPosition.earliest()).blockFirst(Emulator.PATIENCE);
+                var event = consumer.receiveFromPartition(partition, EventPosition.earliest()).blockFirst(Waiting.PATIENCE);
                 System.out.println(transport.name() + (event.getData().getBodyAsString().equals(body) ? " received" : " damaged"));
             } catch (RuntimeException error) {
                 System.out.println(transport.name() + " failed: " + error);

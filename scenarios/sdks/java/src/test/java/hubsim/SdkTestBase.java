@@ -1,6 +1,6 @@
 package hubsim;
 
-import static hubsim.Emulator.PATIENCE;
+import static hubsim.Waiting.PATIENCE;
 
 import com.azure.core.amqp.AmqpRetryOptions;
 import com.azure.messaging.eventhubs.EventData;

@@ -1,0 +1,3 @@
+module hubsim
+
+go 1.24.0
