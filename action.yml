@@ -3,8 +3,8 @@ description: Rehearse failovers, crashes and upgrades on your Azure Event Hubs a
 
 inputs:
   command:
-    description: The shell command that starts your consumer
-    required: true
+    description: The shell command that starts your consumer, unless the flags name it
+    default: ""
   drill:
     description: A built-in drill, `all`, or a drill file
     default: all

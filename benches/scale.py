@@ -1,6 +1,6 @@
 """Prints hubsim's CPU time and peak memory for jobs of a usual size, and 10 and 100 times that.
 
-    python3 benches/scale.py target/release/hubsim [JOB...]
+    python3 benches/scale.py target/dist/hubsim [JOB...]
 
 It needs Linux, for /proc.
 """

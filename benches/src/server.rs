@@ -9,13 +9,13 @@ use hubsim_emulator::Endpoints;
 
 use crate::Result;
 
-/// `HUBSIM_BIN`, or the binary that `cargo build --release` leaves beside the benchmarks.
+/// `HUBSIM_BIN`, or the binary that `cargo build --profile dist` makes.
 pub fn binary() -> Result<PathBuf> {
-    let beside = || Some(std::env::current_exe().ok()?.parent()?.parent()?.join("hubsim"));
+    let beside = || Some(std::env::current_exe().ok()?.ancestors().nth(3)?.join("dist/hubsim"));
     let path =
         std::env::var_os("HUBSIM_BIN").map(PathBuf::from).or_else(beside).filter(|path| path.is_file());
     path.ok_or_else(|| {
-        "there is no hubsim binary; run 'cargo build --release' first, or set HUBSIM_BIN".into()
+        "there is no hubsim binary; run 'cargo build --profile dist' first, or set HUBSIM_BIN".into()
     })
 }
 

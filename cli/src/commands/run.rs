@@ -24,11 +24,10 @@ pub struct Args {
     serve: serve::Args,
 }
 
-pub async fn run(args: Args) -> Result<(), Failure> {
+pub async fn run(mut args: Args) -> Result<(), Failure> {
     let mut termination = Termination::listen()?;
-    let serve = args.serve.with_free_ports();
-    let emulator = serve.start().await?;
-    let _ready_file = serve.announce(&emulator)?;
+    let emulator = args.serve.start_on_free_ports().await?;
+    let _ready_file = args.serve.announce(&emulator)?;
     emulator.warnings().iter().for_each(|warning| note(format!("warning: {warning}")));
     let foreground = Foreground::prepare(&emulator, &args.keep_env).await?;
     foreground.notes().iter().for_each(|text| note(format!("hubsim: {text}")));

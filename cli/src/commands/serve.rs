@@ -104,8 +104,17 @@ impl Drop for ReadyFile {
 }
 
 impl Args {
-    pub fn with_free_ports(self) -> Self {
-        Self { ports: Some("auto".into()), ..self }
+    /// TLS gets its usual port if that is free, since most SDKs take no other without a change to their code.
+    pub async fn start_on_free_ports(&mut self) -> Result<Emulator, Failure> {
+        self.ports = Some("auto".into());
+        if self.amqps_port.is_none() {
+            self.amqps_port = Some(Port::Number(5671));
+            if let Ok(emulator) = self.start().await {
+                return Ok(emulator);
+            }
+            self.amqps_port = None;
+        }
+        self.start().await
     }
 
     pub async fn start(&self) -> Result<Emulator, Failure> {

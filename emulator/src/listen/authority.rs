@@ -35,6 +35,7 @@ fn certificate(name: String, days: u32) -> CertificateParams {
 }
 
 /// By a rename, so that a crash leaves the whole file or none.
+#[cfg_attr(not(unix), allow(unused_variables))]
 fn write(path: &Path, text: &str, public: bool, durable: bool) -> std::io::Result<()> {
     let directory = path.parent().unwrap_or(path);
     fs::create_dir_all(directory)?;

@@ -39,7 +39,7 @@ def _checked(path: str) -> str:
             f"{path} cannot be run under {here}: {error.strerror}. "
             "Install the wheel for this platform, or build hubsim and set HUBSIM_BIN."
         ) from None
-    found = (said.stdout + said.stderr).strip()
+    found = (said.stdout + said.stderr).strip() or f"nothing, and ends with {said.returncode}"
     if found != f"hubsim {__version__}":
         raise HubsimError(f"this package needs hubsim {__version__}, and {path} says: {found}")
     return path

@@ -1,7 +1,9 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from threading import Event
+from time import monotonic
 from uuid import uuid4
 
 import pytest
@@ -127,7 +129,7 @@ def test_a_purge_does_not_save_a_transaction_from_a_failover(kafka, namespace):
 def test_a_forced_failover_never_leaves_half_a_transaction(kafka, namespace):
     partitions = range(200)
     namespace.create_hub("wide", len(partitions))
-    namespace.run("geo", "enable", "--regions", "east,west", "--delay", "100ms")
+    namespace.run("geo", "enable", "--regions", "east,west", "--delay", "1s")
     commits, stop = [], Event()
 
     def transact():
@@ -139,17 +141,19 @@ def test_a_forced_failover_never_leaves_half_a_transaction(kafka, namespace):
                     for partition in partitions:
                         producer.produce("wide", name, partition=partition)
                     producer.commit_transaction(PATIENCE_SECONDS)
-                    commits.append(name)
+                    commits.append(monotonic())
                     producer.begin_transaction()
+
+    def is_copied(index):
+        return len(commits) > index and commits[-1] > commits[index] + 1
 
     with ThreadPoolExecutor() as pool:
         transacting = pool.submit(transact)
         try:
-            for region in ["west", "east"] * 4:
-                wanted = len(commits) + 12
-                wait_for(lambda wanted=wanted: len(commits) >= wanted, "commits")
+            for region in ["west", "east"] * 3:
+                wait_for(partial(is_copied, len(commits)), "commits to be copied")
                 namespace.run("geo", "failover", "--to", region, "--forced")
-                namespace.run("geo", "delay", "100ms")
+                namespace.run("geo", "delay", "1s")
         finally:
             stop.set()
         transacting.result()

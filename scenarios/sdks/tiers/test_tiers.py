@@ -99,7 +99,8 @@ def test_three_accounts_are_read_back_after_a_failover_and_never_searched(
 def test_draining_and_a_crash_leave_exactly_the_objects_on_record(
     azurite, container, location, tmp_path
 ):
-    emulator = tiered({name: location(name) for name in THREE}, "--data", tmp_path)
+    allowed = f"--tier-allow=http://127.0.0.1:{azurite.port}/fourth"
+    emulator = tiered({name: location(name) for name in THREE}, "--data", tmp_path, allowed)
     try:
         send(emulator, 0, 100)
         status(emulator)

@@ -53,6 +53,8 @@ impl Foreground {
                 ("IDENTITY_ENDPOINT", &format!("{}/msi/token", endpoints.http)),
                 ("IDENTITY_HEADER", &key),
                 ("AZURE_TOKEN_CREDENTIALS", "ManagedIdentityCredential"),
+                // So that a library that knows neither asks no real metadata service.
+                ("AZURE_POD_IDENTITY_AUTHORITY_HOST", &endpoints.http),
             ]
             .map(|(name, value)| (name.into(), value.into())),
         );
