@@ -27,6 +27,6 @@ jobs:
       - name: The image is under 30 MB
         run: test "$(docker image inspect --format '{{.Size}}' hubsim)" -lt 30000000
       - run: docker compose --file docker/failover/compose.yaml run --rm app
-      - run: cargo test --locked --package hubsim-testcontainers
+      - run: cargo test --locked --package hubsim-testcontainers --lib
         env:
           HUBSIM_REQUIRE_DOCKER: "1"

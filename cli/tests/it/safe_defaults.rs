@@ -1,13 +1,13 @@
 //! What must hold with no flag to ask for it: no leak, no write to the wrong place, no freeze and nothing left behind.
 
 use std::io::{Read, Write};
+#[cfg(unix)]
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::process::{Serving, hubsim, run, terminate};
+use crate::process::{Serving, hubsim, run};
 
 /// The whole answer. `head` is the method and the target, then a line for each header.
 fn http(url: &str, head: &str) -> String {
@@ -254,13 +254,14 @@ fn a_log_that_nobody_reads_stops_neither_the_emulator_nor_its_exit() {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut process = command.spawn().unwrap();
-    let ready: Value = until("the start", || serde_json::from_slice(&std::fs::read(&ready).ok()?).ok());
+    let ready: serde_json::Value =
+        until("the start", || serde_json::from_slice(&std::fs::read(&ready).ok()?).ok());
     // Several times what a pipe holds, and no line twice.
     for number in 0..1500 {
         let answer = http(ready["http"].as_str().unwrap(), &format!("POST /hub-{number}/messages"));
         assert!(answer.starts_with("HTTP/1.1 404"), "{answer}");
     }
-    assert_eq!(terminate(&mut process), Some(0));
+    assert_eq!(crate::process::terminate(&mut process), Some(0));
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! Verdicts on a consumer's own markers, its crashes and its surroundings.
 #![cfg(unix)]
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::drilling::*;
@@ -124,7 +122,7 @@ fn an_application_that_outlives_its_command_is_not_blamed() {
     let directory = tempfile::tempdir().unwrap();
     let [start, kill] = detached(&sound(), directory.path());
     let report = report(TWO_VERSIONS, &format!("{start}; sleep 600"), &[]);
-    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     has(&report, json!({ "verdict": "inconclusive", "skipped": 0, "stalled": 0 }));
     says(&report, "step 4 (stop old): `old` outlived its command");
 }

@@ -137,4 +137,4 @@ impl Running {
 }
 
 #[cfg(test)]
-mod tests;
+mod container_tests;

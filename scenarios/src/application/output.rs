@@ -158,9 +158,11 @@ mod platform {
         unlockpt(&ours)?;
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let theirs = rustix::fs::open(ptsname(&ours, Vec::new())?, flags, Mode::empty())?;
-        let mut settings = tcgetattr(&theirs)?;
-        settings.make_raw();
-        tcsetattr(&theirs, OptionalActions::Now, &settings)?;
+        // Some emulators of processors lack this call. Lines then end as on Windows.
+        if let Ok(mut settings) = tcgetattr(&theirs) {
+            settings.make_raw();
+            tcsetattr(&theirs, OptionalActions::Now, &settings)?;
+        }
         tcsetwinsize(&theirs, Winsize { ws_row: 50, ws_col: COLUMNS, ws_xpixel: 0, ws_ypixel: 0 })?;
         Ok((ours, theirs))
     }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+#[cfg(unix)]
 use hubsim_client::{ClientOptions, Consumer, EventPosition};
 use hubsim_emulator::Emulator;
 use hubsim_emulator::{GeoSetup, Promotion};
 use hubsim_scenarios::{
-    Bound, Condition, Drill, DrillConsumer, DrillError, DrillOptions, Evidence, Expectations, Step, Verdict,
+    Bound, Condition, Drill, DrillConsumer, DrillError, DrillOptions, Expectations, Step, Verdict,
 };
 
 use crate::support::{as_generation, failures, outcome, run};
@@ -176,7 +177,8 @@ async fn dotnets_trial_read_is_no_delivery() {
     let (go, told) = (tempfile::tempdir().unwrap(), std::sync::Arc::new(tokio::sync::Notify::new()));
     let (flag, heard) = (go.path().join("read"), told.clone());
     let options = DrillOptions::default().emulator(emulator.admin().clone()).namespace("mine");
-    let options = options.evidence(Evidence::Delivered).variable("FLAG", flag.to_str().unwrap());
+    let options =
+        options.evidence(hubsim_scenarios::Evidence::Delivered).variable("FLAG", flag.to_str().unwrap());
     let options = options.on_progress(move |line| {
         if line.contains("run `") {
             heard.notify_one();

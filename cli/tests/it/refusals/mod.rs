@@ -12,7 +12,7 @@ use std::net::{Shutdown, TcpStream};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::process::{Serving, hubsim, run};
+use crate::process::{Serving, hubsim};
 
 const MEMORY_KIB: u32 = 640 << 10;
 /// Time is capped as CPU time, which a busy machine does not use up.
@@ -95,7 +95,8 @@ fn exchange(server: &Serving, address: &str, bytes: &[u8], expected: &[u8]) -> V
 fn the_cap_on_memory_bites() {
     // A report may be 256 MiB, and is read whole.
     let compare = ["profile", "compare", "/dev/zero", "/dev/zero"];
-    let (starved, fed) = (capped_to(64 << 10).args(compare).output().unwrap(), run(capped().args(compare)));
+    let (starved, fed) =
+        (capped_to(64 << 10).args(compare).output().unwrap(), crate::process::run(capped().args(compare)));
     assert!(contains(&starved.stderr, b"memory"), "{starved:?}");
     assert!(fed.err.contains("limit of 256 MiB"), "{fed:?}");
 }
