@@ -50,6 +50,8 @@ jobs:
       - uses: actions/download-artifact@v4
         with: { pattern: binary-*, path: binaries }
       - run: |
+          # npm's provenance must name the repository.
+          npm pkg set --prefix packages/node "repository.url=git+$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git"
           flags=()
           for binary in binaries/binary-*/hubsim*; do
             target=$(basename "$(dirname "$binary")")
@@ -94,12 +96,9 @@ jobs:
       - uses: actions/download-artifact@v4
         with: { name: dist, path: dist }
 
-      - name: Archives, the Go module and checksums
-        run: find dist -maxdepth 1 -type f -exec gh release create "$GITHUB_REF_NAME" --verify-tag --notes-file CHANGELOG.md {} +
-
       - run: mkdir wheels && cp dist/*.whl wheels
       - uses: pypa/gh-action-pypi-publish@release/v1
-        with: { packages-dir: wheels }
+        with: { packages-dir: wheels, skip-existing: true }
 
       # Trusted publishing needs npm 11.5.
       - run: npx --yes npm@11 publish ./dist/hubsim-*.tgz
@@ -135,3 +134,7 @@ jobs:
           docker buildx build --file docker/Dockerfile --target prebuilt --platform linux/amd64,linux/arm64 --push \
             --tag "$IMAGE:${GITHUB_REF_NAME#v}" --tag "$IMAGE:latest" .
         env: { IMAGE: "${{ vars.IMAGE }}" }
+
+      # Last, so that a release means that all is published.
+      - name: Archives, the Go module and checksums
+        run: find dist -maxdepth 1 -type f -exec gh release create "$GITHUB_REF_NAME" --verify-tag --notes-file CHANGELOG.md {} +

@@ -55,15 +55,27 @@ fn directories(root: &Path) -> impl Fn(&str) -> String {
 fn send(server: &Server, batches: u64, pace: Option<f64>) -> Result<f64> {
     let (mut sender, started) =
         (Sender::open(&server.amqp(), "bench", EVENT_BYTES, BATCH_EVENTS)?, Instant::now());
+    sender.throttled = Some(0);
     for batch in 0..batches {
         if let Some(pace) = pace {
             let due = Duration::from_secs_f64((batch * BATCH_BYTES) as f64 / 1e6 / pace);
             std::thread::sleep(due.saturating_sub(started.elapsed()));
         }
         sender.start_one()?;
+        send_again(&mut sender)?;
     }
     sender.settle(0)?;
+    send_again(&mut sender)?;
     Ok((batches * BATCH_BYTES) as f64 / 1e6 / started.elapsed().as_secs_f64())
+}
+
+/// Sends what was refused as busy, until all is taken.
+fn send_again(sender: &mut Sender) -> Result<()> {
+    while let Some(refused @ 1..) = sender.throttled.replace(0) {
+        std::thread::sleep(Duration::from_millis(5));
+        sender.send(refused)?;
+    }
+    Ok(())
 }
 
 fn settle(server: &Server) -> Result<()> {

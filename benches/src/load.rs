@@ -67,6 +67,8 @@ pub struct Sender {
     allowed: u32,
     /// How many deliveries, or bursts of them, may be unanswered.
     pub window: u32,
+    /// How many were refused as busy, and so count as answered. With `None`, that is an error.
+    pub throttled: Option<u64>,
 }
 
 impl Sender {
@@ -89,7 +91,17 @@ impl Sender {
             .windows(4)
             .position(|bytes| bytes == ID_PLACEHOLDER.to_be_bytes())
             .ok_or("no delivery id")?;
-        Ok(Self { wire, frames, id_at, burst: 1, sent: 0, accepted: 0, allowed: 0, window: 64 })
+        Ok(Self {
+            wire,
+            frames,
+            id_at,
+            burst: 1,
+            sent: 0,
+            accepted: 0,
+            allowed: 0,
+            window: 64,
+            throttled: None,
+        })
     }
 
     /// With no batch around them, `events` plain messages go in one write, and count as one delivery.
@@ -141,7 +153,11 @@ impl Sender {
                 self.accepted += number(&fields, 2).unwrap_or(first) - first + 1;
             }
             (code::DISPOSITION, body) => {
-                return Err(format!("a send was refused: {}", String::from_utf8_lossy(body)).into());
+                let said = String::from_utf8_lossy(body);
+                let Some(throttled) = self.throttled.as_mut().filter(|_| said.contains("server-busy")) else {
+                    return Err(format!("a send was refused: {said}").into());
+                };
+                (*throttled, self.accepted) = (*throttled + 1, self.accepted + 1);
             }
             (code::FLOW, body) => {
                 let fields = fields(body)?;

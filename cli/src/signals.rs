@@ -31,6 +31,9 @@ impl Termination {
 /// when this returns, not when it is first polled.
 pub fn stop_requested(at_end_of_input: bool) -> io::Result<impl Future<Output = ()>> {
     let Termination(mut interrupt, mut terminate) = Termination::listen()?;
+    // If a closed terminal ends its starter, its input closes too, and it can tidy up.
+    #[cfg(unix)]
+    at_end_of_input.then(|| signal(SignalKind::hangup())).transpose()?;
     Ok(async move {
         let (mut input, mut sink) = (tokio::io::stdin(), tokio::io::sink());
         tokio::select! {

@@ -57,7 +57,7 @@ pub use model::keys::{Auth, Key, Right};
 /// For hubsim's own crates, which pin this one's version. It promises nothing.
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::api::{EventIdentity, parse_size};
+    pub use crate::api::{EventIdentity, journal_kinds, parse_size};
     pub use crate::model::names::nearest;
     pub use crate::store::Scratch;
     pub use crate::timeline::{Severity, Timeline};

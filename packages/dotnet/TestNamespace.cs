@@ -124,10 +124,10 @@ public sealed record TestNamespace(Emulator Emulator, string Name, string Connec
     /// <summary>What clients did and saw, oldest first: all entries, or those of the given kinds.</summary>
     public async Task<IReadOnlyList<JsonNode>> JournalAsync(params string[] kinds)
     {
-        var page = (await RunAsync("journal"))!;
+        var page = (await RunAsync(["journal", .. kinds.Select(kind => $"--kind={kind}")]))!;
         return (bool)page["gap"]!
             ? throw new HubsimException("the journal has overflowed, and lacks its oldest entries")
-            : page["entries"]!.AsArray().OfType<JsonNode>().Where(entry => kinds.Length == 0 || kinds.Contains((string)entry["kind"]!)).ToList();
+            : page["entries"]!.AsArray().OfType<JsonNode>().ToList();
     }
 
     /// <summary>Removes the namespace, and all that is in it.</summary>

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net"
 	"net/url"
-	"slices"
 	"time"
 )
 
@@ -175,13 +174,15 @@ func (n *Namespace) Journal(kinds ...string) ([]map[string]any, error) {
 		Gap     bool
 		Entries []object
 	}
-	err := n.Run(&page, "journal")
+	command := []string{"journal"}
+	for _, kind := range kinds {
+		command = append(command, "--kind="+kind)
+	}
+	err := n.Run(&page, command...)
 	if page.Gap {
 		err = errors.New("the journal has overflowed, and lacks its oldest entries")
 	}
-	return slices.DeleteFunc(page.Entries, func(entry object) bool {
-		return len(kinds) > 0 && !slices.Contains(kinds, fmt.Sprint(entry["kind"]))
-	}), err
+	return page.Entries, err
 }
 
 // Delete removes the namespace, and all that is in it.

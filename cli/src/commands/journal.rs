@@ -1,5 +1,6 @@
 //! `hubsim journal`.
 
+use hubsim_emulator::unstable::{journal_kinds, nearest};
 use serde_json::Value;
 
 use super::Common;
@@ -10,6 +11,19 @@ pub struct Args {
     /// Start at the `next` of an earlier --json result
     #[arg(long)]
     cursor: Option<String>,
+    /// Show only entries of this kind, such as checkpoint or refused. Repeatable
+    #[arg(long = "kind", value_name = "KIND", value_parser = known_kind)]
+    kinds: Vec<String>,
+}
+
+/// A mistyped kind would look like a journal in which nothing happened.
+fn known_kind(kind: &str) -> Result<String, String> {
+    let kinds = journal_kinds();
+    match nearest(kind, kinds.iter().map(String::as_str)) {
+        _ if kinds.iter().any(|known| known == kind) => Ok(kind.to_owned()),
+        Some(meant) => Err(format!("did you mean {meant}?")),
+        None => Err(format!("the kinds are {}", kinds.join(", "))),
+    }
 }
 
 pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
@@ -19,6 +33,11 @@ pub async fn run(args: Args, common: &Common) -> Result<(), Failure> {
         let page = admin.journal(Some(&journal.next)).await?;
         (journal.next, journal.more, journal.gap) = (page.next, page.more, journal.gap || page.gap);
         journal.entries.extend(page.entries);
+    }
+    if !args.kinds.is_empty() {
+        journal
+            .entries
+            .retain(|entry| args.kinds.iter().any(|kind| serde_json::json!(entry)["kind"] == **kind));
     }
     common.show(&journal, |journal| {
         let gap = journal.gap.then(|| "(some entries are gone)".to_owned());

@@ -59,6 +59,11 @@ async fn a_forced_failover_says_what_it_lost_and_backlog_counts_truly() {
     assert!(
         serving.says("journal").lines().any(|line| line.contains("failover") && line.contains("forced=true"))
     );
+    let kinds = serving.json("journal --kind failover --kind geo-enabled")["entries"].take();
+    assert_eq!(
+        Vec::from_iter(kinds.as_array().unwrap().iter().map(|entry| &entry["kind"])),
+        ["geo-enabled", "failover"]
+    );
 }
 
 #[test]

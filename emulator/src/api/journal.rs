@@ -207,6 +207,16 @@ pub enum JournalEvent {
     Unknown,
 }
 
+/// The `kind` of each entry that this release writes.
+pub fn journal_kinds() -> Vec<String> {
+    let schema = serde_json::json!(<JournalEvent as utoipa::PartialSchema>::schema());
+    let variants = schema["oneOf"].as_array().into_iter().flatten();
+    let parts =
+        variants.flat_map(|variant| variant["allOf"].as_array().into_iter().flatten().chain([variant]));
+    let kinds = parts.filter_map(|part| part["properties"]["kind"]["enum"][0].as_str());
+    kinds.filter(|kind| *kind != "unknown").map(str::to_owned).collect()
+}
+
 /// One entry. A range grows in place until the entry has been read, or something of another kind has happened.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]

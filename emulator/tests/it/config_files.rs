@@ -193,6 +193,31 @@ async fn what_the_file_made_follows_it_and_events_are_set_aside_until_it_wants_t
 }
 
 #[tokio::test]
+async fn no_edit_but_a_shorter_retention_or_a_lower_count_takes_events_from_a_hub() {
+    const DAY: u64 = 86_400;
+    for (before, after, days) in [
+        (r#""Sku": "Basic", "Entities": [{"Name": "h", "PartitionCount": 2}]"#, 2, 7),
+        (r#""Entities": [{"Name": "h", "PartitionCount": 2, "Retention": "30d"}]"#, 3, 30),
+    ] {
+        let data = tempfile::tempdir().unwrap();
+        let start = async |fields: &str| {
+            let text = format!(r#"{{"UserConfig": {{"NamespaceConfig": [{{{fields}}}]}}}}"#);
+            load(text).unwrap().data(data.path()).start().await.unwrap()
+        };
+        let emulator = start(before).await;
+        send_batch(&emulator, "h", ["event".into()]).await;
+        if after > 2 {
+            let grown = crate::rest::http(&emulator, "PATCH /api/v1/hubs/h", r#"{"partitions": 6}"#).await;
+            assert_eq!(grown.status, 200);
+        }
+        drop(emulator);
+        let emulator = start(&format!(r#""Entities": [{{"Name": "h", "PartitionCount": {after}}}]"#)).await;
+        let hub = emulator.admin().hub("h").await.unwrap();
+        assert_eq!((hub.events(), hub.retention.as_secs()), (1, days * DAY));
+    }
+}
+
+#[tokio::test]
 async fn replication_and_namespaces_follow_the_file_too() {
     let data = tempfile::tempdir().unwrap();
     let start = async |namespaces: &str| {

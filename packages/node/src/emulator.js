@@ -1,7 +1,9 @@
+/// <reference types="node" preserve="true" />
 // An emulator, and a test's own namespace in it.
 
 const { randomBytes } = require("node:crypto");
 const { setTimeout: sleep } = require("node:timers/promises");
+const { types } = require("node:util");
 const { HubsimError, Process } = require("./binary.js");
 
 const WELL_KNOWN_KEY = "RootManageSharedAccessKey=SAS_KEY_VALUE";
@@ -229,7 +231,7 @@ class Namespace {
    * @param {{ key?: string, partition?: number, properties?: Record<string, string | number | boolean> }} [options]
    */
   async send(hub, body, options = {}) {
-    if (typeof body !== "string" && !ArrayBuffer.isView(body)) throw new TypeError("a body is a string or bytes; use JSON.stringify");
+    if (typeof body !== "string" && !types.isUint8Array(body)) throw new TypeError("a body is a string or bytes; use JSON.stringify");
     await this.request("POST", `${pathOf(hub)}/events`, { ...options, body: Buffer.from(body).toString("base64"), base64: true });
   }
 
@@ -308,9 +310,9 @@ class Namespace {
    */
   async journal(...kinds) {
     /** @type {{ gap: boolean, entries: Record<string, any>[] }} */
-    const { gap, entries } = await this.run("journal");
+    const { gap, entries } = await this.run("journal", ...kinds.map((kind) => `--kind=${kind}`));
     if (gap) throw new HubsimError("the journal has overflowed, and lacks its oldest entries");
-    return entries.filter((entry) => kinds.length === 0 || kinds.includes(entry.kind));
+    return entries;
   }
 
   async delete() {

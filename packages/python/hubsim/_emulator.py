@@ -257,10 +257,10 @@ class Namespace:
 
     def journal(self, *kinds: str) -> list[dict[str, Any]]:
         """What clients did and saw, oldest first: all entries, or those of the given kinds."""
-        page = self.run("journal")
+        page = self.run("journal", *(f"--kind={kind}" for kind in kinds))
         if page["gap"]:
             raise HubsimError("the journal has overflowed, and lacks its oldest entries")
-        return [entry for entry in page["entries"] if not kinds or entry["kind"] in kinds]
+        return list(page["entries"])
 
     def delete(self) -> None:
         self.emulator.request("DELETE", f"namespaces/{self.name}")

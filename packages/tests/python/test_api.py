@@ -72,6 +72,23 @@ def test_a_container_gives_kafka_settings_that_work_through_one_port(emulator, m
     assert [event.text for event in namespace.events("invoices")] == ["by Kafka"]
 
 
+def test_a_failed_test_shows_the_log_and_a_mistyped_kind_is_no_empty_journal(tmp_path):
+    (tmp_path / "test_it.py").write_text("""
+import contextlib, time
+def test_it(namespace):
+    with contextlib.suppress(Exception):
+        namespace.send("absent", "x")
+    while "absent" not in namespace.emulator.log:
+        time.sleep(0.02)
+    assert namespace.journal("refusd") == []
+""")
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", tmp_path], capture_output=True, text=True, timeout=60
+    )
+    assert "did you mean refused?" in done.stdout
+    assert "Attach refused" in done.stdout.split("Captured hubsim log")[1]
+
+
 def test_a_start_that_fails_says_why():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])

@@ -28,8 +28,8 @@ fn has(names: &[String], name: &str) -> bool {
 
 /// Whether a hub that the file last described as `was` can become what it now says.
 fn can_become(record: &HubRecord, was: &NewHub, is: &NewHub) -> bool {
-    is.name.eq_ignore_ascii_case(&was.name)
-        && (is.partitions == was.partitions || is.partitions.is_none_or(|count| count >= record.partitions))
+    let had = record.partitions.min(was.partitions.unwrap_or(record.partitions));
+    is.name.eq_ignore_ascii_case(&was.name) && is.partitions.is_none_or(|count| count >= had)
 }
 
 /// Undoes what the file has stopped saying of hubs. What it says anew is added afterwards.
@@ -56,8 +56,13 @@ pub fn drop_from_hubs(
                         names::is_default_group(it) || has(&is.groups, it) || !has(&was.groups, it)
                     };
                     record.groups.retain(stays);
-                    if was.retention.is_some() && is.retention.is_none() {
-                        record.retention = DEFAULT_RETENTION;
+                    match was.retention.filter(|_| is.retention.is_none()) {
+                        Some(_) if events == 0 || record.retention <= DEFAULT_RETENTION => record.retention = DEFAULT_RETENTION,
+                        Some(_) => warnings.push(format!(
+                            "the hub '{}' keeps its long retention, since the default could remove events; to shorten it, say so",
+                            is.name
+                        )),
+                        None => {}
                     }
                     Ok(())
                 };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Broker, Directory, follow};
 use crate::api::{GeoSetup, HubChange, Limits, NewHub, ReplicationChange};
 use crate::broker::blob::Account;
-use crate::broker::entities::HubRecord;
+use crate::broker::entities::{DEFAULT_RETENTION, HubRecord};
 use crate::broker::keyring::Keyring;
 use crate::broker::namespace::{Namespace, NamespaceRecord};
 use crate::broker::shared::{Settings, Shared};
@@ -74,7 +74,7 @@ impl Broker {
         let default = named(setups.first().and_then(|setup| setup.name.as_deref()))?;
         let mut unnamed = broker.namespaces();
         for setup in setups {
-            let namespace = named(setup.name.as_deref())?;
+            let (namespace, setup) = (named(setup.name.as_deref())?, &setup.with_implied_retention());
             unnamed.retain(|other| !Arc::ptr_eq(other, &namespace));
             if setup.is_from_file {
                 let hubs = follow::drop_from_hubs(&namespace, &setup.hubs, warnings);
@@ -127,6 +127,15 @@ fn tolerate(
 }
 
 impl NamespaceSetup {
+    /// A file's tier can shorten the default, and that must be undone with the tier.
+    fn with_implied_retention(&self) -> Self {
+        let longest = self.limits.quotas().map(|quotas| quotas.retention);
+        let (mut setup, implied) =
+            (self.clone(), longest.filter(|it| self.is_from_file && *it < DEFAULT_RETENTION));
+        setup.hubs.iter_mut().for_each(|hub| hub.retention = hub.retention.or(implied));
+        setup
+    }
+
     fn apply(&self, namespace: &Namespace, warnings: &mut Vec<String>) -> Result<(), Refusal> {
         let mut tolerate = |result| tolerate(namespace, warnings, result);
         // These last for one run, and stand in for any that were set while running.
@@ -153,7 +162,15 @@ impl NamespaceSetup {
         {
             let described = self.is_from_file.then(|| hub.clone());
             if entities.find(&hub.name).is_none() {
-                tolerate(entities.change(|editor| editor.add_described(hub, Default::default(), described)))?;
+                let made = entities.change(|editor| editor.add_described(hub, Default::default(), described));
+                tolerate(made.map_err(|refusal| match refusal {
+                    Refusal::OverQuota(why) => Refusal::OverQuota(format!(
+                        "the hub '{}' cannot be made in '{}', counting any hubs that are stored there: {why}",
+                        hub.name,
+                        namespace.name()
+                    )),
+                    other => other,
+                }))?;
                 continue;
             }
             tolerate(

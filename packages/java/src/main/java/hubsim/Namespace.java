@@ -12,6 +12,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.locks.LockSupport;
+import java.util.stream.Stream;
 import java.util.stream.StreamSupport;
 
 /** Hubs, regions, faults, a journal and a Blob account that no other test sees. */
@@ -125,13 +126,11 @@ public record Namespace(Emulator emulator, String name, String connectionString,
 
     /** What clients did and saw, oldest first: all entries, or those of the given kinds. */
     public List<JsonNode> journal(String... kinds) {
-        JsonNode page = run("journal");
+        JsonNode page = run(Stream.concat(Stream.of("journal"), Stream.of(kinds).map(kind -> "--kind=" + kind)).toArray(String[]::new));
         if (page.path("gap").asBoolean()) {
             throw new HubsimException("the journal has overflowed, and lacks its oldest entries");
         }
-        return StreamSupport.stream(page.path("entries").spliterator(), false)
-            .filter(entry -> kinds.length == 0 || List.of(kinds).contains(entry.path("kind").asText()))
-            .toList();
+        return StreamSupport.stream(page.path("entries").spliterator(), false).toList();
     }
 
     /** Removes the namespace, and all that is in it. */
